@@ -1,0 +1,56 @@
+"""A benchmark harness for unsupervised visual domain adaptation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dabench.api.batch import Batch as Batch
+    from dabench.api.batch import ImageBatches as ImageBatches
+    from dabench.api.dataset import Dataset as Dataset
+    from dabench.api.dataset import Domain as Domain
+    from dabench.api.dataset import Images as Images
+    from dabench.api.dataset import Split as Split
+    from dabench.api.hooks import hookimpl as hookimpl
+    from dabench.api.method import Losses as Losses
+    from dabench.api.method import Method as Method
+    from dabench.api.method import Phase as Phase
+    from dabench.api.method import Setting as Setting
+    from dabench.api.options import option as option
+    from dabench.api.recipe import Recipe as Recipe
+    from dabench.data.folders import read_class_folders as read_class_folders
+    from dabench.errors import InputError as InputError
+    from dabench.errors import NotApplicable as NotApplicable
+    from dabench.nn.classifier import Prediction as Prediction
+    from dabench.runner import run as run
+
+# Names load on first use, so that `--help`, `list` and `report` never pay for torch.
+_HOMES = {
+    "Batch": "api.batch",
+    "Dataset": "api.dataset",
+    "Domain": "api.dataset",
+    "ImageBatches": "api.batch",
+    "Images": "api.dataset",
+    "InputError": "errors",
+    "Losses": "api.method",
+    "Method": "api.method",
+    "NotApplicable": "errors",
+    "Phase": "api.method",
+    "Prediction": "nn.classifier",
+    "Recipe": "api.recipe",
+    "Setting": "api.method",
+    "Split": "api.dataset",
+    "hookimpl": "api.hooks",
+    "option": "api.options",
+    "read_class_folders": "data.folders",
+    "run": "runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dabench' has no attribute {name!r}")
+    return getattr(import_module(f"dabench.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

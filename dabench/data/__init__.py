@@ -1,0 +1,1 @@
+"""Image indexes, class splits, the decoded cache and batched augmentation."""

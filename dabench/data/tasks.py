@@ -1,0 +1,150 @@
+"""From indexed domains and a class split to the rows and labels of a task."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import ConfigDict, Field
+
+from dabench.api.dataset import Split
+from dabench.data.index import ImageIndex
+from dabench.errors import InputError, located, unknown_name
+from dabench.trial import DataSpec
+from dabench.validation import Table
+
+UNLABELLED = -1
+Share = Annotated[float, Field(ge=0, le=1)]
+Shares = Annotated[list[Share], Field(min_length=1)] | dict[str, Share]
+
+
+class Skew(Table):
+    """The share of each class's images to keep: by name, or as a list that repeats over the sorted classes."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    source: Shares = {}
+    target: Shares = {}
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some images of one index."""
+
+    key: str
+    rows: np.ndarray
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """All that training is given. It holds no target label."""
+
+    sources: tuple[Rows, ...]
+    source_labels: np.ndarray
+    source_draws: np.ndarray
+    """A number in [0, 1) per source image, equal for identical images, from which hold-outs are drawn."""
+    target: Rows
+    test: Rows
+
+    @property
+    def keys(self) -> set[str]:
+        return {part.key for part in (*self.sources, self.target, self.test)}
+
+
+@dataclass(frozen=True)
+class Task:
+    spec: DataSpec
+    data: TrainingData
+    test_labels: np.ndarray
+    """For the scorer alone."""
+
+
+def build_task(
+    sources: Mapping[str, ImageIndex], target: ImageIndex, test: ImageIndex, split: Split, skew: Skew
+) -> Task:
+    source_classes = {name for index in sources.values() for name in _classes(index)}
+    target_classes = _classes(target) | _classes(test)
+    split = _checked_split(split, source_classes, target_classes)
+    classes = sorted([*split.known, *split.source_only])
+    named = {name: label for label, name in enumerate(classes)}
+    in_source = named | dict.fromkeys(split.source_unknown, len(classes))
+    in_target = {name: named[name] for name in split.known} | dict.fromkeys(split.target_unknown, len(classes))
+    for name, index in sources.items():
+        if (index.labels == "").any():
+            raise InputError(f"the source domain {name!r} has images with no class")
+
+    with located("skew"):
+        chosen = [_select(index, in_source, skew.source) for index in sources.values()]
+        chosen += [_select(index, in_target, skew.target) for index in (target, test)]
+    indexes = [*sources.values(), target, test]
+    parts = [Rows(index.key, rows) for index, (rows, _) in zip(indexes, chosen, strict=True)]
+    digests = [index.digests[part.rows] for index, part in zip(indexes, parts, strict=True)]
+    source_labels = np.concatenate([labels for _, labels in chosen[:-2]])
+    test_labels = chosen[-1][1]
+    for role, size in (("source", len(source_labels)), ("target", min(len(part.rows) for part in parts[-2:]))):
+        if size == 0:
+            raise InputError(f"no {role} image is left after the split")
+
+    content = hashlib.sha256()
+    for array in (*digests, source_labels, test_labels):
+        content.update(str(len(array)).encode() + array.tobytes())
+    spec = DataSpec(
+        digest=content.hexdigest()[:16],
+        kind=split.kind,
+        classes=tuple(classes),
+        source_has_unknown=bool(split.source_unknown),
+        source_size=len(source_labels),
+        target_size=len(parts[-2].rows),
+        test_size=len(test_labels),
+        separate_test=test is not target,
+    )
+    # From the digests' ends: their starts already decide the order, and so what a skew keeps.
+    draws = np.array([int(value[-8:], 16) / 16**8 for value in np.concatenate(digests[:-2])], np.float32)
+    return Task(spec, TrainingData(tuple(parts[:-2]), source_labels, draws, *parts[-2:]), test_labels)
+
+
+def _classes(index: ImageIndex) -> set[str]:
+    return set(np.unique(index.labels).tolist()) - {""}
+
+
+def _checked_split(split: Split, source: set[str], target: set[str]) -> Split:
+    """The split with its classes spelt out, once they are known to be where it expects them."""
+    if not split.known:
+        if target and target != source:
+            raise InputError(
+                "the domains' classes differ and no split explains it. "
+                f"Only in the source: {_listed(source - target)}. Only in the target: {_listed(target - source)}."
+            )
+        return Split(known=tuple(source))
+    expected = [("source", source, [*split.known, *split.source_only, *split.source_unknown])]
+    if target:
+        expected.append(("target", target, [*split.known, *split.target_unknown]))
+    for role, present, names in expected:
+        if missing := set(names) - present:
+            hint = unknown_name("class", min(missing), present)
+            raise InputError(f"the split names classes that the {role} lacks ({_listed(missing)}): {hint}")
+    return split
+
+
+def _listed(names: set[str]) -> str:
+    return ", ".join(sorted(names)) or "none"
+
+
+def _select(
+    index: ImageIndex, labels: Mapping[str, int], shares: Sequence[float] | Mapping[str, float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of an index that a task uses, and their label numbers."""
+    if not isinstance(shares, Mapping):
+        shares = {name: shares[i % len(shares)] for i, name in enumerate(sorted(labels))}
+    for name in shares:
+        if name not in labels:
+            raise unknown_name("class", name, labels)
+    names, positions = np.unique(index.labels, return_inverse=True)
+    numbers = np.array([labels.get(name, UNLABELLED) for name in names], np.int64)[positions]
+    kept = (numbers != UNLABELLED) | (index.labels == "")
+    for name, share in shares.items():
+        members = np.flatnonzero(index.labels == name)
+        kept[members[math.ceil(round(share * len(members), 6)) :]] = False
+    return np.flatnonzero(kept), numbers[kept]

@@ -1,0 +1,1 @@
+"""Running trials: the worker, local devices and Slurm."""

@@ -1,0 +1,68 @@
+"""All that is checked or fetched before any trial trains."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+import torch
+
+from dabench.api.recipe import Recipe
+from dabench.data.index import ImageIndex
+from dabench.data.pixels import ensure_pixels, pixels_path
+from dabench.errors import InputError, NotApplicable, located
+from dabench.files import digest
+from dabench.jobs import Job, MethodSource
+from dabench.records.schema import Result
+from dabench.training.backbones import load_backbone
+from dabench.training.runtime import random_state, restore_random_state
+from dabench.training.setup import make_method, make_setting
+
+
+def decode_images(jobs: Sequence[Job], indexes: Mapping[str, ImageIndex], say: Callable[[str], None]) -> None:
+    """Fill the pixel cache, and name every unreadable image in one error."""
+    needed = {(key, Recipe(**job.spec.recipe).stored_size) for job in jobs for key in job.task.data.keys}
+    missing = sorted((key, size) for key, size in needed if not pixels_path(key, size).exists())
+    if missing:
+        say(f"Decoding {sum(len(indexes[key].items) for key, _ in missing):,} images into the cache.")
+    problems = {}
+    for key, size in missing:
+        try:
+            ensure_pixels(indexes[key], size)
+        except InputError as error:
+            problems[key] = str(error)
+    if problems:
+        raise InputError("\n".join(problems.values()))
+
+
+def foregone_results(jobs: Sequence[Job]) -> dict[str, Result]:
+    """Load each backbone and build each method once, to find by id the trials that cannot run."""
+    generators = random_state(torch.device("cpu"))
+    load_method = cache(MethodSource.load)
+    width = cache(lambda spec, weights, size: load_backbone(spec, weights, size).width)
+
+    def verdict(job: Job) -> Result | None:
+        if job.broken:
+            return Result(status="failed", reason=job.broken)
+        with located(job.trial):
+            setting = make_setting(job.spec, job.task.data)
+        features = width(job.spec.backbone, job.weights, setting.recipe.image_size)
+        try:
+            make_method(load_method(job.method), job.spec, setting, job.weights, features)
+        except NotApplicable as reason:
+            return Result(status="not-applicable", reason=str(reason))
+        except InputError:
+            raise
+        except Exception:  # the trial will meet it too, and fail with a log
+            return None
+        return None
+
+    verdicts: dict[str, Result | None] = {}
+    results = {}
+    for job in sorted(jobs, key=lambda job: job.spec.backbone.label):
+        data = job.spec.data
+        key = digest([job.spec.model_dump(exclude={"seed", "data"}), data.kind, data.classes, data.source_has_unknown])
+        if key not in verdicts:
+            verdicts[key] = verdict(job)
+        if result := verdicts[key]:
+            results[job.trial.id] = result
+    restore_random_state(generators, torch.device("cpu"))
+    return results

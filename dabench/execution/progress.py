@@ -1,0 +1,88 @@
+"""Live progress on standard error."""
+
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+from dabench.jobs import Job
+from dabench.records.schema import Result
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+LOG_SECONDS = 60
+
+
+def say(message: str) -> None:
+    console.print(message)
+
+
+def relative_work(job: Job) -> float:
+    """A rough measure of a trial's cost, for weighing it against the others."""
+    recipe = job.spec.recipe
+    return recipe["steps"] * recipe["batch_size"] * (200 if job.spec.backbone.frozen else recipe["image_size"] ** 2)
+
+
+def describe(job: Job, result: Result) -> str:
+    if result.status != "done":
+        return f"{job.trial}: {result.status}: {result.reason}"
+    metrics = result.evaluations[-1].metrics
+    shown = ["os", "hos"] if "os" in metrics else [job.trial.metric] * bool(metrics)
+    scores = ", ".join(f"{name} {metrics[name]:.1f}" for name in shown) or "unscored"
+    return f"{job.trial}: {scores} in {result.seconds:.0f} s" + "".join(f"\n  Warning: {w}" for w in result.warnings)
+
+
+class ProgressView:
+    """Bars on a terminal; in a log, a line per trial and one a minute."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        columns = (BarColumn(20), TextColumn("{task.description}", markup=False))
+        self.bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        self.trials, self.finished_trials = len(jobs), 0
+        self.total, self.finished_work = sum(map(relative_work, jobs)), 0.0
+        self.running: dict[str, tuple[TaskID, float]] = {}
+        self.overall = self.bars.add_task("Starting workers", total=self.total)
+        self.first_step: tuple[float, float] | None = None
+        self.last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self.bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if console.is_terminal:
+            self.bars.stop()
+
+    def advanced(self, job: Job, step: int) -> None:
+        steps, trial = job.spec.recipe["steps"], job.trial
+        bar = self.running[trial.id][0] if trial.id in self.running else self.bars.add_task("", total=steps)
+        self.running[trial.id] = bar, relative_work(job) * step / steps
+        line = f"step {step}/{steps} of {trial}"
+        self.bars.update(bar, completed=step, description=line)
+        summary = self._summary()
+        if not console.is_terminal and time.monotonic() - self.last_line > LOG_SECONDS:
+            self._say(f"[{summary}] {line}")
+
+    def finished(self, job: Job, result: Result) -> None:
+        if job.trial.id in self.running:
+            self.bars.remove_task(self.running.pop(job.trial.id)[0])
+        self.finished_trials += 1
+        self.finished_work += relative_work(job)
+        self._say(f"[{self._summary()}] {describe(job, result)}")
+
+    def _say(self, line: str) -> None:
+        self.last_line = time.monotonic()
+        say(line)
+
+    def _summary(self) -> str:
+        done = self.finished_work + sum(work for _, work in self.running.values())
+        if done and self.first_step is None:
+            self.first_step = time.monotonic(), done
+        summary = f"{self.finished_trials}/{self.trials}"
+        if self.first_step and done > self.first_step[1] and self.finished_trials < self.trials:
+            rate = (done - self.first_step[1]) / (time.monotonic() - self.first_step[0])
+            summary += f", {timedelta(seconds=round((self.total - done) / rate))} left"
+        self.bars.update(self.overall, completed=done, description=summary)
+        return summary

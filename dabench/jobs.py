@@ -1,0 +1,50 @@
+"""What a suite hands to execution."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import cloudpickle
+
+from dabench.data.index import ImageIndex
+from dabench.data.tasks import Task
+from dabench.registry import Registry
+from dabench.trial import Trial, TrialSpec
+
+
+@dataclass(frozen=True)
+class MethodSource:
+    """How another process gets at a method's class."""
+
+    name: str
+    plugin_files: tuple[Path, ...] = ()
+    pickled: bytes | None = None
+    """The class itself, where it was passed to the Python API."""
+
+    def load(self) -> type:
+        if self.pickled:
+            return cloudpickle.loads(self.pickled)
+        return Registry(self.plugin_files).load("method", self.name)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A trial with all that is needed to run it."""
+
+    trial: Trial
+    spec: TrialSpec
+    task: Task
+    method: MethodSource
+    weights: Path | None = None
+    broken: str = ""
+    """Why its method's plugin does not load, if so."""
+
+
+@dataclass
+class Workload:
+    suite: str
+    trials: list[Trial] = field(default_factory=list)
+    """All of the suite's trials."""
+    jobs: list[Job] = field(default_factory=list)
+    """Those that this run selects."""
+    indexes: dict[str, ImageIndex] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""The files on disk, and their MLflow mirror."""

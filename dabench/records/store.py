@@ -1,0 +1,128 @@
+"""Reading and writing a results folder."""
+
+import json
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote
+
+from pydantic import ValidationError
+
+from dabench.errors import InputError
+from dabench.files import replacing, write_text
+from dabench.records.schema import FORMAT, Plan, Record, Result, Start
+
+if TYPE_CHECKING:
+    import numpy as np
+
+R = TypeVar("R", bound=Record)
+
+
+class DamagedRecord(InputError):
+    """A file of a results folder cannot be read as what it should be."""
+
+
+def read_record(model: type[R], path: Path) -> R | None:
+    """The record at `path`, or None if there is none."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    try:
+        record = model.model_validate_json(content)
+    except ValidationError as error:
+        raise DamagedRecord(f"{path} is damaged: {error.errors()[0]['msg']}") from None
+    if record.format > FORMAT:
+        raise InputError(f"{path} has format {record.format}, from a newer dabench than this one")
+    return record
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_text(path, record.model_dump_json() + "\n")
+
+
+class TrialFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "lock"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.safetensors"
+
+    def start(self) -> Start | None:
+        return read_record(Start, self.path / "spec.json")
+
+    def write_start(self, start: Start) -> None:
+        write_record(self.path / "spec.json", start)
+
+    def result(self) -> Result | None:
+        return read_record(Result, self.path / "result.json")
+
+    def write_result(self, result: Result) -> None:
+        write_record(self.path / "result.json", result)
+
+    def remove_result(self) -> None:
+        (self.path / "result.json").unlink(missing_ok=True)
+
+    def curves(self) -> list[dict[str, float]]:
+        """Rows of `step` and named values, without a last line that is still being written."""
+        file = self.path / "curves.jsonl"
+        lines = file.read_text(encoding="utf-8").split("\n")[:-1] if file.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def write_curves(self, rows: Iterable[Mapping[str, float]], append: bool = True) -> None:
+        with (self.path / "curves.jsonl").open("a" if append else "w", encoding="utf-8") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+
+    def arrays(self, name: str) -> "dict[str, np.ndarray] | None":
+        """`step-<n>` (logits, predicted, unknown_score), `labels` or `features`; None if it was not kept."""
+        import numpy as np
+
+        file = self.path / "predictions" / f"{name}.npz"
+        if not file.exists():
+            return None
+        with np.load(file, allow_pickle=False) as arrays:
+            return dict(arrays)
+
+    def write_arrays(self, name: str, **arrays: Any) -> None:
+        import numpy as np
+
+        with replacing(self.path / "predictions" / f"{name}.npz") as scratch:
+            np.savez(scratch, **arrays)
+
+    def remove_arrays(self) -> None:
+        shutil.rmtree(self.path / "predictions", ignore_errors=True)
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def trial(self, trial_id: str) -> TrialFolder:
+        return TrialFolder(self.folder.joinpath("trials", trial_id))
+
+    def plan(self, suite: str) -> Plan | None:
+        return read_record(Plan, self._plan_path(suite))
+
+    def plans(self) -> list[Plan]:
+        files = sorted((self.folder / "suites").glob("[!.]*.json"))
+        return [plan for file in files if (plan := read_record(Plan, file))]
+
+    def write_plan(self, plan: Plan) -> None:
+        write_record(self._plan_path(plan.suite), plan)
+
+    def _plan_path(self, suite: str) -> Path:
+        return self.folder / "suites" / f"{quote(suite, safe=' ')}.json"

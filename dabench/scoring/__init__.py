@@ -1,0 +1,1 @@
+"""Metrics and selection rules, on arrays."""

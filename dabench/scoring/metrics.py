@@ -1,0 +1,44 @@
+"""The scorer: the only code that reads target labels. All figures are in percent."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Scores(NamedTuple):
+    metrics: dict[str, float]
+    recalls: list[float | None]
+    """Per named class, then for "unknown" on an open set; None for a class that the target lacks."""
+
+
+def score(predicted: np.ndarray, unknown_score: np.ndarray, labels: np.ndarray, known: int, open_set: bool) -> Scores:
+    """Score the images that have a label, which is any that is not negative."""
+    labelled = labels >= 0
+    if not labelled.any():
+        return Scores({}, [])
+    predicted, unknown_score, labels = predicted[labelled], unknown_score[labelled], labels[labelled]
+    counts = np.bincount(labels, minlength=known + open_set)
+    hits = np.bincount(labels[predicted == labels], minlength=len(counts))
+    recalls = 100 * hits / np.maximum(counts, 1)
+    present = counts > 0
+    metrics = {"accuracy": 100 * hits.sum() / counts.sum(), "class_accuracy": recalls[present].mean()}
+    if open_set and present[known] and present[:known].any():
+        os_star, unk = recalls[:known][present[:known]].mean(), recalls[known]
+        metrics |= {
+            "os": metrics["class_accuracy"],
+            "os_star": os_star,
+            "unk": unk,
+            "hos": 2 * os_star * unk / (os_star + unk) if os_star + unk else 0,
+            "auroc": 100 * auroc(unknown_score[labels == known], unknown_score[labels != known]),
+        }
+    return Scores(
+        {name: float(value) for name, value in metrics.items()},
+        [float(recall) if there else None for recall, there in zip(recalls, present, strict=True)],
+    )
+
+
+def auroc(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """The chance that a positive scores above a negative, with ties counting half."""
+    ordered = np.sort(negatives)
+    beaten = np.searchsorted(ordered, positives, "left") + np.searchsorted(ordered, positives, "right")
+    return float(beaten.sum() / (2 * len(positives) * len(negatives)))

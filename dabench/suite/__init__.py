@@ -1,0 +1,1 @@
+"""Reading, validating and expanding a suite into trials."""

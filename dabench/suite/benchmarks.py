@@ -1,0 +1,95 @@
+"""One `[[benchmarks]]` entry: its dataset, split and tasks."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dabench.api.dataset import Dataset, Split
+from dabench.api.options import declared_options, resolve_options
+from dabench.data.index import ImageIndex, build_index
+from dabench.data.tasks import Skew, Task, build_task
+from dabench.errors import InputError, located, unknown_name
+from dabench.files import digest
+from dabench.registry import Registry
+from dabench.suite.schema import BenchmarkEntry
+from dabench.validation import validate
+
+LoadedDomains = dict[tuple[object, ...], tuple[ImageIndex, ImageIndex]]
+
+
+class Benchmark:
+    def __init__(
+        self, entry: BenchmarkEntry, folder: Path, data: Path | None, registry: Registry, loaded: LoadedDomains
+    ) -> None:
+        self.entry, self._loaded = entry, loaded
+        named = isinstance(entry.dataset, str)
+        cls = registry.load("dataset", entry.dataset) if isinstance(entry.dataset, str) else entry.dataset
+        if not issubclass(cls, Dataset):
+            raise InputError(f"{cls.__name__} is not a subclass of dabench.Dataset")
+        self.name = entry.name or (str(entry.dataset) if named else cls.__name__)
+        given = entry.model_extra or {}
+        for key in given:
+            if key not in declared_options(cls):
+                raise unknown_name("key", key, [*BenchmarkEntry.model_fields, *declared_options(cls)])
+        options = {
+            key: folder / value.expanduser() if isinstance(value, Path) else value
+            for key, value in resolve_options(cls, given)
+        }
+        self._identity = (cls, repr(options))
+        self.dataset: Dataset = cls(data, **options)
+        self.split, self.split_name = self._read_split()
+        with located("skew"):
+            self.skew = validate(Skew, entry.skew)
+        self.split_name += "".join(f", {role} skew {_spell(shares)}" for role, shares in self.skew if shares)
+        self.tasks = list(dict.fromkeys(map(self._read_task, entry.tasks or self.dataset.tasks())))
+        if not self.tasks:
+            raise InputError(f"{self.name} has no tasks: it needs at least two domains")
+
+    def load_task(self, task: str) -> tuple[Task, list[ImageIndex]]:
+        """The task, and the indexes that its rows refer to."""
+        source_names, target_name = parse_task(task)
+        sources = {name: self._domain(name)[0] for name in source_names}
+        target, test = self._domain(target_name)
+        with located(task):
+            return build_task(sources, target, test, self.split, self.skew), [*sources.values(), target, test]
+
+    def _domain(self, name: str) -> tuple[ImageIndex, ImageIndex]:
+        key = (*self._identity, name)
+        if key not in self._loaded:
+            with located(f"domain {name!r}"):
+                domain = self.dataset.load(name)
+                train = build_index(domain.train)
+                self._loaded[key] = train, build_index(domain.test) if domain.test else train
+        return self._loaded[key]
+
+    def _read_split(self) -> tuple[Split, str]:
+        if isinstance(self.entry.split, str):
+            splits = {"closed": Split(), **self.dataset.splits}
+            if self.entry.split not in splits:
+                raise unknown_name("split", self.entry.split, splits)
+            return splits[self.entry.split], self.entry.split
+        with located("split"):
+            split = validate(Split, self.entry.split)
+        roles = [sorted(names) for _, names in split]
+        return split, f"{split.kind}-{digest(roles)[:6]}" if split.known else "closed"
+
+    def _read_task(self, task: str) -> str:
+        sources, target = parse_task(task)
+        for name in (*sources, target):
+            if name not in self.dataset.domains:
+                raise unknown_name("domain", name, self.dataset.domains)
+        if len({*sources, target}) <= len(sources):
+            raise InputError(f"the task {task!r} names a domain twice")
+        return f"{'+'.join(sources)}->{target}"
+
+
+def parse_task(task: str) -> tuple[list[str], str]:
+    sides = task.replace("→", "->").split("->")
+    if len(sides) != 2:
+        raise InputError(f"a task reads 'source->target' or 'first+second->target', not {task!r}")
+    return [name.strip() for name in sides[0].split("+")], sides[1].strip()
+
+
+def _spell(shares: Sequence[float] | Mapping[str, float]) -> str:
+    if isinstance(shares, Mapping):
+        return " ".join(f"{name}={share:g}" for name, share in sorted(shares.items()))
+    return ":".join(f"{share:g}" for share in shares)

@@ -1,0 +1,45 @@
+"""Finding and parsing a suite."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from dabench.errors import InputError, unknown_name
+
+SuiteLike = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class SuiteSource:
+    name: str
+    where: str
+    """What errors call it."""
+    folder: Path
+    """What its paths are relative to."""
+    content: Mapping[str, Any]
+
+
+def read_suite(suite: SuiteLike) -> SuiteSource:
+    """A suite from a path, from the name of one that ships with dabench, or from a dictionary."""
+    if isinstance(suite, Mapping):
+        content = dict(suite)
+        return SuiteSource(str(content.pop("name", "suite")), "suite", Path.cwd(), content)
+    path = Path(suite).expanduser()
+    if not path.is_file():
+        shipped = {file.stem: file for file in Path(str(files("dabench_suites"))).glob("*.toml")}
+        if path.suffix or len(path.parts) > 1:
+            hint = f" The suite of that name that ships with dabench is {path.stem!r}." * (path.stem in shipped)
+            raise InputError(f"the suite file {path} does not exist.{hint}")
+        if path.name not in shipped:
+            raise unknown_name("suite", path.name, shipped)
+        path = shipped[path.name]
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path}: {error}") from None
+    return SuiteSource(path.stem, str(suite), path.absolute().parent, content)

@@ -1,0 +1,54 @@
+"""The tables of a suite file."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field
+
+from dabench.validation import Table
+
+Seed = Annotated[int, Field(ge=0, lt=2**31, strict=True)]
+Seeds = Annotated[list[Seed], Field(min_length=1)]
+Entries = Annotated[list[Any], Field(min_length=1)]
+Label = Annotated[str, Field(min_length=1)]
+
+
+class MethodEntry(Table):
+    name: str | type
+    label: Label | None = None
+    options: dict[str, Any] = {}
+    train: dict[str, Any] = {}
+    grid: dict[str, Entries] = {}
+    tuned_by: str | None = None
+
+
+class BackboneEntry(Table):
+    name: str
+    frozen: bool = False
+    pretrained: bool = True
+    weights: Path | None = None
+
+
+class BenchmarkEntry(Table):
+    """Its other keys are the dataset's options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    dataset: str | type
+    name: Label | None = None
+    split: str | dict[str, Any] = "closed"
+    skew: dict[str, Any] = {}
+    tasks: Annotated[list[str], Field(min_length=1)] | None = None
+    methods: Entries | None = None
+    backbones: Entries | None = None
+    seeds: Seeds | None = None
+    train: dict[str, Any] = {}
+
+
+class SuiteFile(Table):
+    benchmarks: Entries
+    methods: Entries | None = None
+    backbones: Entries = ["resnet50.tv_in1k"]
+    seeds: Seeds = [0]
+    plugins: list[Path] = []
+    train: dict[str, Any] = {}

@@ -1,0 +1,99 @@
+"""Method entries, unfolded into one variant per row of a table."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
+from typing import Any
+
+import cloudpickle
+
+from dabench.api.method import Method
+from dabench.api.options import declared_options, resolve_options
+from dabench.api.recipe import Recipe
+from dabench.code_digest import code_digest
+from dabench.errors import InputError, located, unknown_name
+from dabench.jobs import MethodSource
+from dabench.registry import BrokenPlugin, Registry
+from dabench.suite.schema import MethodEntry
+from dabench.trial import MethodSpec
+from dabench.validation import validate
+
+
+@dataclass(frozen=True)
+class Variant:
+    label: str
+    source: MethodSource
+    cls: type[Method]
+    code: str
+    options: Mapping[str, Any]
+    train: Mapping[str, Any]
+    grid: Mapping[str, Any]
+    tuned_by: str | None
+    broken: str
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Variant":
+        """With each key set as an option if the method has it, and otherwise in the recipe."""
+        options, train, own = dict(self.options), dict(self.train), declared_options(self.cls)
+        for key, value in settings.items():
+            table, _, name = key.rpartition(".")
+            if name in own and table in ("", "options"):
+                options[name] = value
+            elif name in Recipe.model_fields and table in ("", "train"):
+                train[name] = value
+            elif not self.broken:
+                raise unknown_name("key", key, [*own, *Recipe.model_fields])
+        return replace(self, options=options, train=train)
+
+    def resolve(self, train: Mapping[str, Any]) -> tuple[MethodSpec, dict[str, Any]]:
+        """Its options and its recipe in full, where `train` lies between its class's recipe and its own."""
+        with located(f"method {self.label!r}"):
+            options = {} if self.broken else resolve_options(self.cls, self.options).model_dump(mode="json")
+            recipe = validate(Recipe, {**self.cls.recipe.model_dump(), **train, **self.train}, "train key")
+        return MethodSpec(name=self.source.name, code=self.code, options=options), recipe.model_dump()
+
+
+def read_entries(entries: Sequence[Any]) -> list[MethodEntry]:
+    with located("methods"):
+        return [validate(MethodEntry, {"name": e} if isinstance(e, str | type) else e) for e in entries]
+
+
+def count_variants(entries: Sequence[MethodEntry]) -> int:
+    return sum(math.prod(map(len, entry.grid.values())) for entry in entries)
+
+
+class VariantReader:
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self._load = cache(self._load_method)
+
+    def unfold(self, entries: Sequence[MethodEntry]) -> list[Variant]:
+        unlabelled = Counter(entry.name for entry in entries if not entry.label)
+        variants = []
+        for entry in entries:
+            source, cls, code, broken = self._load(entry.name)
+            base = Variant("", source, cls, code, entry.options, entry.train, {}, entry.tuned_by, broken)
+            ambiguous = not entry.label and unlabelled[entry.name] > 1
+            for values in product(*entry.grid.values()):
+                point = dict(zip(entry.grid, values, strict=True))
+                shown = (entry.options | entry.train if ambiguous else {}) | point
+                details = ", ".join(f"{key}={value}" for key, value in shown.items())
+                label = (entry.label or source.name) + (f" ({details})" if details else "")
+                with located(f"grid of {source.name!r}"):
+                    variants.append(replace(base.with_settings(point), label=label, grid=point))
+        return variants
+
+    def _load_method(self, name: str | type) -> tuple[MethodSource, type[Method], str, str]:
+        if isinstance(name, type):
+            source, cls = MethodSource(name.__name__, pickled=cloudpickle.dumps(name)), name
+        else:
+            source = MethodSource(name, self.registry.files)
+            try:
+                cls = self.registry.load("method", name)
+            except BrokenPlugin as error:
+                return source, Method, "broken", str(error)
+        if not (isinstance(cls, type) and issubclass(cls, Method)):
+            raise InputError(f"the method {source.name!r} is not a subclass of dabench.Method")
+        return source, cls, code_digest(cls), ""

@@ -1,0 +1,1 @@
+"""Backbones, the one training loop, graph capture and checkpoints."""

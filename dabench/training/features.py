@@ -1,0 +1,49 @@
+"""Features of a frozen backbone, computed once per set of images and shared by all methods."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dabench.api.recipe import Recipe
+from dabench.data.augment import centre_crop
+from dabench.data.cache import cache_folder, ensure
+from dabench.data.pixels import pixels_path
+from dabench.files import digest
+from dabench.nn import Backbone
+from dabench.training.backbones import load_backbone
+from dabench.training.runtime import Runtime
+from dabench.trial import PROTOCOL, BackboneSpec
+
+BATCH_SIZES = {"cpu": 16, "cuda": 128}
+
+
+def frozen_backbone(spec: BackboneSpec, weights: Path | None, recipe: Recipe, runtime: Runtime) -> Backbone:
+    torch.manual_seed(0)  # an untrained backbone is the same for every seed, like a trained one
+    backbone = load_backbone(spec, weights, recipe.image_size).eval()
+    runtime.place(backbone, recipe)
+    return backbone
+
+
+def features_path(key: str, spec: BackboneSpec, recipe: Recipe, runtime: Runtime) -> Path:
+    inputs = [spec.model_dump(), recipe.image_size, recipe.stored_size, runtime.uses_bfloat16(recipe), PROTOCOL]
+    return cache_folder() / "features" / f"{key}-{digest([*inputs, runtime.device])}.npy"
+
+
+def ensure_features(
+    key: str, spec: BackboneSpec, weights: Path | None, recipe: Recipe, runtime: Runtime, tick: Callable[[], None]
+) -> Path:
+    @torch.no_grad()
+    def write(path: Path) -> None:
+        backbone = frozen_backbone(spec, weights, recipe, runtime)
+        pixels = np.load(pixels_path(key, recipe.stored_size), mmap_mode="r")
+        batch_size = BATCH_SIZES[runtime.device]
+        features = np.empty((len(pixels), backbone.width), np.float32)
+        for start in range(0, len(pixels), batch_size):
+            stored = torch.tensor(pixels[start : start + batch_size], device=runtime.device)
+            features[start : start + batch_size] = backbone(centre_crop(stored, recipe.image_size)).cpu()
+            tick()
+        np.save(path, features)
+
+    return ensure(features_path(key, spec, recipe, runtime), write)

@@ -1,0 +1,67 @@
+"""Running the step as a CUDA graph where that is safe, and eagerly where it is not."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from dabench.training.capturability import StepWatch
+from dabench.training.python_state import PythonState
+
+WARM_UP_STEPS = 3
+Terms = dict[str, Tensor]
+
+
+class CaptureFailed(Exception):
+    """CUDA refused a step that looked safe. The process's CUDA state can no longer be trusted."""
+
+
+class Replay:
+    """Every call is one real training step: watched at first, then compiled and warmed up, then replayed."""
+
+    def __init__(
+        self, step: Callable[[], Terms], method: nn.Module, compile_parts: Callable[[], None], capture: bool
+    ) -> None:
+        self.step, self.method, self.compile_parts, self.capture = step, method, compile_parts, capture
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.watch = StepWatch(self.method)
+        self.warm_steps = 0
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self.captured_state: PythonState | None = None
+        self.terms: Terms = {}
+
+    def __call__(self) -> Terms:
+        if self.capture and not self.watch.finished:
+            with torch.compiler.set_stance("force_eager"):
+                return self.watch.run(self.step)
+        if self.warm_steps == 0:
+            self.compile_parts()
+        if not self.capture or self.watch.obstacle or self.warm_steps < WARM_UP_STEPS:
+            self.warm_steps += 1
+            return self.step()
+        if self.graph is None:
+            self.graph = self._record()
+        self.graph.replay()
+        return self.terms
+
+    def _record(self) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        try:
+            # Thread-local, because the prefetching threads go on using CUDA meanwhile.
+            with torch.cuda.graph(graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"):
+                self.terms = self.step()
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise CaptureFailed(str(error)) from error
+        self.captured_state = PythonState(self.method)
+        return graph
+
+    def recheck(self) -> None:
+        """Call after the method ran outside a step: the graph is stale if its Python state changed."""
+        if self.captured_state:
+            changed = PythonState(self.method).changed_since(self.captured_state)
+            if any(owner != "<random>" for owner, _ in changed):
+                self._start_over()

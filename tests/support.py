@@ -1,0 +1,64 @@
+"""Small data and suites for the tests."""
+
+import subprocess
+import sys
+
+import numpy as np
+import tomli_w
+from PIL import Image
+
+import dabench
+from dabench.records.store import Store
+from dabench_plugins.methods import CLASSES as BUILT_IN
+
+METHODS = list(BUILT_IN)
+COLOURS = {
+    "cat": (220, 40, 40),
+    "dog": (40, 220, 40),
+    "elk": (40, 40, 220),
+    "fox": (220, 220, 40),
+    "owl": (40, 220, 220),
+}
+OPEN_SPLIT = {"known": ["cat", "dog", "elk"], "source_unknown": ["fox"], "target_unknown": ["owl"]}
+QUICK = {"steps": 6, "batch_size": 8, "image_size": 16, "eval_every": 3, "precision": "float32"}
+
+
+def write_photos(folder, per_class=6):
+    """Noisy squares whose colour is their class; those of `field` are darker."""
+    generator = np.random.default_rng(0)
+    for domain, brightness in (("studio", 1.0), ("field", 0.7)):
+        for name, colour in COLOURS.items():
+            (folder / domain / name).mkdir(parents=True)
+            for number in range(per_class):
+                pixels = brightness * np.array(colour) + generator.normal(0, 30, (20, 24, 3))
+                image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+                image.save(folder / domain / name / f"{name}{number}.png")
+    return folder
+
+
+def small_suite(photos, methods=("source-only",), split="closed", train=None, **top_level):
+    """A suite whose trials take a fraction of a second each."""
+    benchmark = {"dataset": "folders", "path": str(photos), "tasks": ["studio->field"], "split": split}
+    suite = {"methods": list(methods), "backbones": ["digits_cnn"], "train": QUICK | (train or {})}
+    return suite | top_level | {"benchmarks": [benchmark]}
+
+
+def save_suite(path, suite):
+    path.write_text(tomli_w.dumps(suite), encoding="utf-8")
+    return path
+
+
+def run_here(suite, results, **arguments):
+    """Run in this process, which spares a worker's seconds of importing."""
+    defaults = {"devices": "cpu", "tracking": False, "foreground": True}
+    return dabench.run(suite, results=results, **defaults | arguments)
+
+
+def last_logits(results, trial):
+    return Store(results).trial(trial.id).arrays(f"step-{trial.spec.recipe['steps']}")["logits"]
+
+
+def command(*arguments, **options):
+    """`dabench ARGUMENTS` in a process of its own."""
+    line = [sys.executable, "-m", "dabench", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, check=False, timeout=600, **options)
