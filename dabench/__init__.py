@@ -17,11 +17,22 @@ if TYPE_CHECKING:
     from dabench.api.method import Setting as Setting
     from dabench.api.options import option as option
     from dabench.api.recipe import Recipe as Recipe
+    from dabench.api.validator import Checkpoint as Checkpoint
+    from dabench.api.validator import Validator as Validator
     from dabench.data.folders import read_class_folders as read_class_folders
+    from dabench.data.lists import read_image_list as read_image_list
+    from dabench.data.lists import read_image_table as read_image_table
+    from dabench.data.standard import Archive as Archive
+    from dabench.data.standard import StandardDataset as StandardDataset
     from dabench.errors import InputError as InputError
     from dabench.errors import NotApplicable as NotApplicable
     from dabench.nn.classifier import Prediction as Prediction
+    from dabench.prediction import predict as predict
+    from dabench.records.status import status as status
+    from dabench.records.sync import sync as sync
+    from dabench.report.frame import load_results as load_results
     from dabench.runner import run as run
+    from dabench.tuning.search import tune as tune
 
 # Names load on first use, so that `--help`, `list` and `report` never pay for torch.
 _HOMES = {
@@ -43,6 +54,17 @@ _HOMES = {
     "option": "api.options",
     "read_class_folders": "data.folders",
     "run": "runner",
+    "Validator": "api.validator",
+    "Checkpoint": "api.validator",
+    "load_results": "report.frame",
+    "tune": "tuning.search",
+    "predict": "prediction",
+    "status": "records.status",
+    "sync": "records.sync",
+    "StandardDataset": "data.standard",
+    "Archive": "data.standard",
+    "read_image_list": "data.lists",
+    "read_image_table": "data.lists",
 }
 
 

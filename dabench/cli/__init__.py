@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from dabench.cli import listing, run
+from dabench.cli import check, data, export, listing, new, predict, report, run, status, sync, tune
 from dabench.errors import InputError
 
 app = typer.Typer(
@@ -15,7 +15,16 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("run")(run.run)
+app.command("report")(report.report)
 app.command("list")(listing.list_plugins)
+app.command("status")(status.status)
+app.command("sync")(sync.sync)
+app.command("export")(export.export)
+app.command("tune")(tune.tune)
+app.command("predict")(predict.predict)
+app.command("new")(new.new)
+app.command("check")(check.check)
+app.add_typer(data.app, name="data")
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Features of a frozen backbone, computed once per set of images and shared by all methods."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from dabench.data.pixels import pixels_path
 from dabench.files import digest
 from dabench.nn import Backbone
 from dabench.training.backbones import load_backbone
-from dabench.training.runtime import Runtime
+from dabench.training.runtime import CORES, Runtime
 from dabench.trial import PROTOCOL, BackboneSpec
 
 BATCH_SIZES = {"cpu": 16, "cuda": 128}
@@ -34,16 +35,23 @@ def features_path(key: str, spec: BackboneSpec, recipe: Recipe, runtime: Runtime
 def ensure_features(
     key: str, spec: BackboneSpec, weights: Path | None, recipe: Recipe, runtime: Runtime, tick: Callable[[], None]
 ) -> Path:
-    @torch.no_grad()
     def write(path: Path) -> None:
         backbone = frozen_backbone(spec, weights, recipe, runtime)
         pixels = np.load(pixels_path(key, recipe.stored_size), mmap_mode="r")
-        batch_size = BATCH_SIZES[runtime.device]
         features = np.empty((len(pixels), backbone.width), np.float32)
-        for start in range(0, len(pixels), batch_size):
+        batch_size = BATCH_SIZES[runtime.device]
+
+        @torch.no_grad()
+        def extract(start: int) -> None:
             stored = torch.tensor(pixels[start : start + batch_size], device=runtime.device)
             features[start : start + batch_size] = backbone(centre_crop(stored, recipe.image_size)).cpu()
-            tick()
+
+        # The other workers wait for these features, so take their cores. A batch per core gives the same
+        # numbers however many there are.
+        with ThreadPoolExecutor(CORES) as pool:
+            spread = pool.map if runtime.device == "cpu" else map
+            for _ in spread(extract, range(0, len(pixels), batch_size)):
+                tick()
         np.save(path, features)
 
     return ensure(features_path(key, spec, recipe, runtime), write)

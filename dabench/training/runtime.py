@@ -11,6 +11,9 @@ from torch import nn
 from dabench.api.recipe import Recipe
 from dabench.nn import Backbone
 
+CORES = torch.get_num_threads()
+"""Read before any trial changes it."""
+
 
 @dataclass(frozen=True)
 class Runtime:
