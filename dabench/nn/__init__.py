@@ -4,7 +4,7 @@ from dabench.nn.adversarial import Discriminator, ramp_up, reverse_gradient
 from dabench.nn.backbone import Backbone
 from dabench.nn.classifier import Classifier, Prediction, bottleneck, mlp
 from dabench.nn.kernels import gaussian_kernel, mmd
-from dabench.nn.losses import class_balance, consistency, entropy, masked_mean
+from dabench.nn.losses import certainty_weights, class_balance, consistency, entropy, masked_mean
 from dabench.nn.norms import DomainBatchNorm, batch_norms, domain_chunks, reestimate_statistics
 from dabench.nn.teacher import Teacher
 from dabench.nn.whitening import DomainWhitening, fit_colouring
@@ -19,6 +19,7 @@ __all__ = [
     "Teacher",
     "batch_norms",
     "bottleneck",
+    "certainty_weights",
     "class_balance",
     "consistency",
     "domain_chunks",

@@ -9,6 +9,12 @@ def entropy(logits: Tensor) -> Tensor:
     return -(log_probabilities.exp() * log_probabilities).sum(-1)
 
 
+def certainty_weights(logits: Tensor) -> Tensor:
+    """1 + exp(-entropy) for each row, scaled to a mean of 1, without gradient."""
+    weights = 1 + (-entropy(logits.detach())).exp()
+    return weights / weights.mean()
+
+
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """`values[mask].mean()` with fixed shapes, and 0 where the mask is empty."""
     return (values * mask).sum() / mask.sum().clamp_min(1)

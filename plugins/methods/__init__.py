@@ -5,12 +5,21 @@ from dabench import hookimpl
 CLASSES = {
     "source-only": "source_only:SourceOnly",
     "adabn": "adabn:AdaBN",
+    "bnm": "bnm:BNM",
+    "cdan": "cdan:CDAN",
+    "coral": "coral:CORAL",
     "dan": "dan:DAN",
     "dann": "dann:DANN",
     "dwt": "dwt:DWT",
+    "jan": "jan:JAN",
     "kase": "kase:KASE",
+    "mcc": "mcc:MCC",
+    "mdd": "mdd:MDD",
     "osbp": "osbp:OSBP",
+    "ovanet": "ovanet:OVANet",
+    "pada": "pada:PADA",
     "se": "se:SelfEnsembling",
+    "shot": "shot:SHOT",
     "wdan": "wdan:WDAN",
 }
 
