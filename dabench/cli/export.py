@@ -1,0 +1,5 @@
+"""`dabench export`."""
+
+
+def export() -> None:
+    raise NotImplementedError

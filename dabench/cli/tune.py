@@ -1,0 +1,5 @@
+"""`dabench tune`."""
+
+
+def tune() -> None:
+    raise NotImplementedError

@@ -1,0 +1,134 @@
+"""The protocol behind a table, and what went wrong in it, in words."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from dabench.report.cells import GAP_WORDS, counted
+from dabench.report.entries import Entry
+from dabench.report.metrics import MEANINGS, TITLES
+from dabench.report.panels import Panel
+from dabench.report.scores import LAST, ORACLE
+from dabench.report.selection import Selector
+
+MOST_TRIALS_NAMED = 3
+MOST_REASONS = 3
+LONGEST_REASON = 240
+
+
+def protocol(panel: Panel, rule: str | None, spread: bool = True) -> str:
+    sentences = [_data(panel), selection(panel, rule) if rule else "", _tuning(panel), _seeds(panel, spread)]
+    sentences += [_training(panel), _rejection(panel), legend(panel)]
+    return " ".join(filter(None, sentences))
+
+
+def listed(items: Iterable[object]) -> str:
+    *most, last = map(str, items)
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def meanings(metrics: Sequence[str]) -> str:
+    text = "; ".join(MEANINGS[metric] for metric in metrics if metric in MEANINGS)
+    return f" {text[0].upper()}{text[1:]}." if text else ""
+
+
+def selection(panel: Panel, rule: str) -> str:
+    if rule == LAST:
+        return "Selection: last step."
+    if rule == ORACLE:
+        return f"Selection: oracle, the checkpoint with the best {TITLES[panel.headline]} on the target's labels."
+    return f"Selection: {rule}, the checkpoint that this validator scores highest, without target labels."
+
+
+def legend(panel: Panel) -> str:
+    pairs = [f"{short}: {name}" for name, short in panel.abbreviations.items() if short != name]
+    return ", ".join(pairs) + "." if pairs else ""
+
+
+def _data(panel: Panel) -> str:
+    specs = [entry.trial.spec.data for entry in panel.entries if entry.trial.spec]
+    if not specs:
+        return ""
+    counts = sorted({len(spec.classes) for spec in specs})
+    noun = "source classes" if specs[0].kind != "closed" else "classes"
+    noun = "known classes" if specs[0].kind == "open" else noun
+    text = f"{specs[0].kind.capitalize()} set, {' or '.join(map(str, counts))} {noun}, scored on "
+    tested = {entry.trial.task for entry in panel.entries if entry.trial.spec and entry.trial.spec.data.separate_test}
+    seen = "the target images that training saw without labels (no test split)"
+    if not tested:
+        return f"{text}{seen}."
+    if all(spec.separate_test for spec in specs):
+        return f"{text}the target's test split."
+    return f"{text}the target's test split in {listed(map(panel.short, sorted(tested)))}, and elsewhere on {seen}."
+
+
+def _tuning(panel: Panel) -> str:
+    if any(series.tuned_by == ORACLE for series in panel.series):
+        return "The options of an oracle-tuned row were chosen on the target's labels."
+    return ""
+
+
+def _seeds(panel: Panel, spread: bool) -> str:
+    seeds = panel.seeds
+    if len(seeds) == 1:
+        return f"One seed ({seeds[0]})."
+    over = f"{len(seeds)} seeds ({', '.join(map(str, seeds))})"
+    if not spread:
+        return f"Mean over {over}."
+    average = "; for the average, over the seeds' averages" if len(panel.tasks) > 1 else ""
+    return f"Mean ± sample standard deviation over {over}{average}."
+
+
+def _training(panel: Panel) -> str:
+    rows = _rows_by((series.settings["steps"], series.name) for series in panel.series if series.settings)
+    steps = [counted(count, "step") + (f" ({', '.join(names)})" if len(rows) > 1 else "") for count, names in rows]
+    return f"Backbone: {panel.example.backbone}." + (f" Training: {'; '.join(steps)}." if steps else "")
+
+
+def _rejection(panel: Panel) -> str:
+    rows = _rows_by(
+        (rule, series.name) for series in panel.series for entry in series.entries if (rule := _rejection_rule(entry))
+    )
+    rules = [f"{rule} ({', '.join(names)})" for rule, names in rows]
+    return f"Unknown is decided by {'; '.join(rules)}." if rules else ""
+
+
+def _rejection_rule(entry: Entry) -> str:
+    rule = entry.result.rejection if entry.result else "none"
+    if rule == "threshold" and entry.trial.spec:
+        return f"confidence below the fixed threshold {entry.trial.spec.recipe['reject_below']:g}"
+    return {"own": "the method's own rule", "unknown-class": "a learned unknown class"}.get(rule, "")
+
+
+def _rows_by(pairs: Iterable[tuple]) -> list[tuple]:
+    rows: dict[object, dict[str, None]] = defaultdict(dict)
+    for key, name in pairs:
+        rows[key][name] = None
+    return [(key, list(names)) for key, names in rows.items()]
+
+
+def notes(panel: Panel, select: Selector) -> list[str]:
+    """Why trials have no figure, and what they warned of."""
+    lines = []
+    for series in panel.series:
+        found: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+        entries = series.entries
+        for entry in entries:
+            if (outcome := select(entry)).reason:
+                found[GAP_WORDS.get(outcome.gap, outcome.gap)][outcome.reason].append(entry)
+            for warning in entry.result.warnings if entry.result else ():
+                found[f"warning\n{warning}"][warning].append(entry)
+        for kind, reasons in found.items():
+            word = kind.partition("\n")[0]
+            for reason, affected in list(reasons.items())[:MOST_REASONS]:
+                where = "" if len(affected) == len(entries) else f" in {_which(panel, affected)}"
+                text = reason if len(reason) <= LONGEST_REASON else reason[:LONGEST_REASON] + "…"
+                lines.append(f"{series.name}, {word}{where}: {text.rstrip('.')}.")
+            if others := sum(map(len, list(reasons.values())[MOST_REASONS:])):
+                lines.append(f"{series.name}, {word} in {counted(others, 'more trial')}, for other reasons.")
+    return lines
+
+
+def _which(panel: Panel, entries: Sequence[Entry]) -> str:
+    if len(entries) > MOST_TRIALS_NAMED:
+        return counted(len(entries), "trial")
+    return listed(f"{panel.short(entry.trial.task)} seed {entry.trial.seed}" for entry in entries)

@@ -1,0 +1,57 @@
+"""One row per trial and metric: the CSV file, and the DataFrame."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dabench.report.entries import Conditions, Entry, Folders, read_entries
+from dabench.report.metrics import read_metrics
+from dabench.report.scores import LAST, ORACLE, Validators
+from dabench.report.selection import Selector
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLUMNS = "suite,dataset,split,backbone,method,task,seed,trial,status,selection,metric,value".split(",")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def load_results(
+    results: Folders = (),
+    *,
+    select: str = LAST,
+    only: Conditions = (),
+    metrics: str | Sequence[str] = (),
+    plugins: Sequence[str | Path] = (),
+) -> "pd.DataFrame":
+    """The rows of `dabench report --format csv`, from one results folder or several (default: results/runs)."""
+    import pandas as pd
+
+    entries, selector = read_entries(results, only), Selector(select, Validators(plugins))
+    selector.check(entries)
+    rows = long_rows(entries, selector, read_metrics(metrics))
+    return pd.DataFrame(rows, columns=COLUMNS).astype({"value": float})
+
+
+def long_rows(entries: Iterable[Entry], select: Selector, metrics: Sequence[str] = ()) -> Iterator[tuple[Any, ...]]:
+    for entry in entries:
+        trial = entry.trial
+        selection = select.rule + ("+oracle-tuned" if trial.tuned_by == ORACLE else "")
+        values = [pair for pair in select(entry).metrics.items() if not metrics or pair[0] in metrics]
+        for pair in values or [(None, None)]:
+            yield entry.suite, *trial.cell, trial.id or None, entry.status, selection, *pair
+
+
+def to_csv(rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    writer.writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def _inert(value: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) else value

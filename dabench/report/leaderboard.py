@@ -1,0 +1,46 @@
+"""The main table: methods by tasks."""
+
+from collections.abc import Mapping, Sequence
+
+from dabench.report import captions
+from dabench.report.cells import Reading, average_cell, metric_reading, task_cell
+from dabench.report.metrics import OPEN_SET, TITLES
+from dabench.report.panels import Panel
+from dabench.report.request import Request
+from dabench.report.table import Column, Grid, Row, Table
+
+AVERAGE = "Avg"
+MOST_COLUMNS = 14
+
+
+def leaderboard(panel: Panel, request: Request) -> list[Table]:
+    metrics = request.metrics_for(panel) or (list(OPEN_SET) if panel.is_open else [panel.headline])
+    # Two metrics side by side, and further pairs beneath them, unless all fit on a line.
+    width = len(metrics) if len(panel.tasks) == 1 or len(metrics) == 3 else 2
+    grids = []
+    for start in range(0, len(metrics), width):
+        shown = metrics[start : start + width]
+        readings = {TITLES[metric]: metric_reading(request.select, metric) for metric in shown}
+        grid = task_grid(panel, readings, request.digits, named=len(metrics) > 1).mark_best()
+        grids += grid.folded(MOST_COLUMNS)
+    caption = f"{captions.listed(TITLES[metric] for metric in metrics)} (%).{captions.meanings(metrics)} "
+    caption += captions.protocol(panel, request.select.rule) + ranking_legend(grids)
+    return [Table("scores", panel.title, caption, grids, captions.notes(panel, request.select))]
+
+
+def task_grid(panel: Panel, readings: Mapping[str, Reading], digits: int, named: bool = False) -> Grid:
+    """A column for each task and reading, then for their averages."""
+    averaged = len(panel.tasks) > 1
+    heads = [*map(panel.short, panel.tasks), *[AVERAGE] * averaged]
+    columns = [Column(name, head) if named else Column(head) for head in heads for name in readings]
+    rows = []
+    for series in panel.series:
+        cells = [task_cell(panel, series, task, read, digits) for task in panel.tasks for read in readings.values()]
+        cells += [average_cell(panel, series, read, digits) for read in readings.values() if averaged]
+        rows.append(Row(series.name, cells))
+    return Grid(columns, rows)
+
+
+def ranking_legend(grids: Sequence[Grid]) -> str:
+    ranked = any(cell.rank for grid in grids for row in grid.rows for cell in row.cells)
+    return " Best in bold, second underlined." if ranked else ""

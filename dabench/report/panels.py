@@ -1,0 +1,176 @@
+"""Sorting trials into what may share a table, and what may share a row."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from dabench.report.entries import Entry, furthest
+from dabench.report.metrics import headline, is_open
+from dabench.report.scores import ORACLE
+from dabench.trial import Trial
+
+LONGEST_ABBREVIATION = 3
+
+
+@dataclass(eq=False)
+class Series:
+    """One method with one set of options, recipe and code: a row."""
+
+    label: str
+    settings: dict[str, Any]
+    tuned_by: str | None
+    cells: dict[str, dict[int, Entry]] = field(default_factory=dict)
+    """By task and seed."""
+    distinction: str = ""
+    """What sets it apart from other rows of the same label."""
+
+    @property
+    def name(self) -> str:
+        tuning = "oracle-tuned" if self.tuned_by == ORACLE else self.tuned_by and f"tuned by {self.tuned_by}"
+        notes = "; ".join(note for note in (self.distinction, tuning) if note)
+        return f"{self.label} ({notes})" if notes else self.label
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for seeds in self.cells.values() for entry in seeds.values()]
+
+    def add(self, entry: Entry) -> None:
+        seeds = self.cells.setdefault(entry.trial.task, {})
+        earlier = seeds.get(entry.trial.seed)
+        seeds[entry.trial.seed] = furthest(earlier, entry) if earlier else entry
+
+
+@dataclass(eq=False)
+class Panel:
+    """Trials on the same data, split and backbone under one training protocol: a table."""
+
+    example: Trial
+    tasks: list[str]
+    series: list[Series]
+    distinction: str = ""
+
+    @property
+    def title(self) -> str:
+        trial = self.example
+        return ", ".join(filter(None, (trial.dataset, trial.split, trial.backbone, self.distinction)))
+
+    @property
+    def is_open(self) -> bool:
+        return is_open(self.example)
+
+    @property
+    def headline(self) -> str:
+        return headline(self.example)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return [entry for series in self.series for entry in series.entries]
+
+    @cached_property
+    def seeds(self) -> list[int]:
+        return sorted({entry.trial.seed for entry in self.entries})
+
+    @cached_property
+    def abbreviations(self) -> dict[str, str]:
+        """The shortest start of each domain's name that tells them all apart."""
+        domains = sorted({name for task in self.tasks for side in task.split("->") for name in side.split("+")})
+        for length in range(1, LONGEST_ABBREVIATION + 1):
+            short = {name: name[:length].capitalize() for name in domains}
+            if len(set(short.values())) == len(domains):
+                return short
+        return {name: name for name in domains}
+
+    def short(self, task: str) -> str:
+        return "→".join("+".join(self.abbreviations[name] for name in side.split("+")) for side in task.split("->"))
+
+
+def arrange(entries: Sequence[Entry]) -> list[Panel]:
+    places: dict[object, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        places[entry.trial.dataset, entry.trial.split, entry.trial.backbone].append(entry)
+    panels = []
+    for members in places.values():
+        found = [_panel(group) for group in _comparable(members)]
+        protocols = {panel.example.spec.protocol for panel in found if panel.example.spec}
+        for number, panel in enumerate(found if len(found) > 1 else (), 1):
+            spec = panel.example.spec
+            alone = spec and len(protocols) == len(found)
+            panel.distinction = f"protocol {spec.protocol}" if spec and alone else f"version {number} of the data"
+            if spec and not alone and len(protocols) > 1:
+                panel.distinction += f", protocol {spec.protocol}"
+        panels += found
+    return panels
+
+
+def _comparable(entries: list[Entry]) -> Iterator[list[Entry]]:
+    """Groups in which each task has one content and all share a protocol. A plan's trials stay together."""
+    batches: dict[object, list[Entry]] = defaultdict(list)
+    versions: dict[object, list[str]] = defaultdict(list)
+    for entry in entries:
+        if spec := entry.trial.spec:
+            plan = (entry.store.folder, entry.suite, spec.protocol, spec.data.kind, entry.trial.metric)
+            seen = versions[plan, entry.trial.task]
+            if spec.data.digest not in seen:
+                seen.append(spec.data.digest)
+            batches[plan, seen.index(spec.data.digest)].append(entry)
+    groups: list[tuple[dict[object, object], set[int]]] = []
+    for batch in batches.values():
+        facts: dict[object, object] = {}
+        for trial in (entry.trial for entry in batch):
+            assert trial.spec
+            facts |= {
+                trial.task: trial.spec.data.digest,
+                None: (trial.spec.protocol, trial.spec.data.kind, trial.metric),
+            }
+        fitting = (group for group in groups if all(group[0].get(key, value) == value for key, value in facts.items()))
+        if (group := next(fitting, None)) is None:
+            groups.append(group := ({}, set()))
+        group[0].update(facts)
+        group[1].update(map(id, batch))
+    for number, (_, members) in enumerate(groups or [({}, set())]):
+        yield [entry for entry in entries if id(entry) in members or (number == 0 and not entry.trial.spec)]
+
+
+def _panel(entries: list[Entry]) -> Panel:
+    by_label: dict[str, list[Series]] = {entry.trial.method: [] for entry in entries}
+    # A trial without a spec joins the first row of its label, so those with one go first.
+    for entry in sorted(entries, key=lambda entry: entry.trial.spec is None):
+        trial, settings = entry.trial, _settings(entry.trial)
+        rows = by_label[trial.method]
+        fitting = (row for row in rows if row.tuned_by == trial.tuned_by and settings in ({}, row.settings))
+        if (series := next(fitting, None)) is None:
+            rows.append(series := Series(trial.method, settings, trial.tuned_by))
+        series.add(entry)
+    for rows in by_label.values():
+        _distinguish(rows)
+    example = next((entry.trial for entry in entries if entry.trial.spec), entries[0].trial)
+    tasks = list(dict.fromkeys(entry.trial.task for entry in entries))
+    return Panel(example, tasks, [series for rows in by_label.values() for series in rows])
+
+
+def _settings(trial: Trial) -> dict[str, Any]:
+    if trial.spec is None:
+        return {}
+    method, recipe = trial.spec.method, trial.spec.recipe
+    options = {f"options.{key}" if key in recipe else key: value for key, value in method.options.items()}
+    return {"method name": method.name, "method code": method.code, **options, **recipe}
+
+
+def _distinguish(rows: list[Series]) -> None:
+    peers = Counter(row.tuned_by for row in rows)
+    for row in rows:
+        if peers[row.tuned_by] > 1:
+            others = [other.settings for other in rows if other.tuned_by == row.tuned_by]
+            differing = {k: v for k, v in row.settings.items() if any(other.get(k, v) != v for other in others)}
+            if "method name" in differing:
+                differing.pop("method code", None)
+            row.distinction = ", ".join(_spell(key, value) for key, value in differing.items())
+
+
+def _spell(key: str, value: Any) -> str:
+    if key in ("method name", "method code"):
+        return value if key == "method name" else f"code {value[:6]}"
+    return f"{key}={value if isinstance(value, str) else json.dumps(value)}"

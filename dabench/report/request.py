@@ -1,0 +1,23 @@
+"""What a report was asked to show."""
+
+from dataclasses import dataclass
+
+from dabench.report.metrics import CLOSED_SET
+from dabench.report.panels import Panel
+from dabench.report.selection import Selector
+
+
+@dataclass(frozen=True)
+class Request:
+    select: Selector
+    metrics: tuple[str, ...] = ()
+    baseline: str | None = None
+    published: bool = False
+    digits: int = 1
+
+    def metrics_for(self, panel: Panel) -> list[str]:
+        """Those of the metrics asked for that the panel's split has."""
+        return [metric for metric in self.metrics if panel.is_open or metric in CLOSED_SET]
+
+    def main_metric(self, panel: Panel) -> str:
+        return next(iter(self.metrics_for(panel)), panel.headline)
