@@ -26,6 +26,9 @@ def validate(model: type[T], values: object, noun: str = "key") -> T:
         for key in values:
             if key not in model.model_fields:
                 raise unknown_name(noun, key, model.model_fields)
+    for key, value in values.items():  # pydantic would read true as 1
+        if isinstance(value, bool) and key in model.model_fields and model.model_fields[key].annotation in (int, float):
+            raise InputError(f"{key}: input should be a number, got {str(value).lower()}")
     try:
         return model.model_validate(values)
     except ValidationError as error:

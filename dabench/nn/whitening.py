@@ -1,5 +1,7 @@
 """Grouped Cholesky whitening with each domain's own statistics."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +21,25 @@ def covariance_factor(covariance: Tensor) -> Tensor:
     return torch.linalg.cholesky_ex(shrunk + ridge[..., None, None] * identity).L
 
 
+class _Moments(torch.autograd.Function):
+    """Mean and covariance in at least float32, with a backward pass of one product in the rows' own precision."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
+        centred = rows.to(torch.promote_types(rows.dtype, torch.float32), copy=True)
+        mean = centred.mean(1, keepdim=True)
+        centred -= mean
+        context.save_for_backward(rows, mean)
+        return mean, centred.mT @ centred / rows.shape[1]
+
+    @staticmethod
+    def backward(context: Any, mean_gradient: Tensor, covariance_gradient: Tensor) -> Tensor:
+        rows, mean = context.saved_tensors
+        slope = ((covariance_gradient + covariance_gradient.mT) / rows.shape[1]).to(rows.dtype)
+        shift = mean_gradient / rows.shape[1] - mean @ slope.to(mean.dtype)
+        return torch.baddbmm(shift.to(rows.dtype), rows, slope)
+
+
 class DomainWhitening(DomainNorm):
     """Whitens consecutive groups of `group_size` channels, then applies a fixed colouring, scale and shift."""
 
@@ -34,27 +55,26 @@ class DomainWhitening(DomainNorm):
 
     def forward(self, inputs: Tensor) -> Tensor:
         channels_last = inputs.movedim(1, -1)
+        rows = channels_last.reshape(self.chunks if self.training else 1, -1, inputs.shape[1])
         with torch.autocast(inputs.device.type, enabled=False):
-            rows = channels_last.to(self.colouring.dtype)
-            rows = rows.reshape(self.chunks if self.training else 1, -1, inputs.shape[1])
             if self.training:
-                mean, centred, covariance = self.statistics(rows)
+                mean, covariance = self.statistics(rows)
                 self.running_mean.lerp_(mean[-1, 0].detach(), self.momentum)
                 self.running_covariance.lerp_(covariance[-1].detach(), self.momentum)
             else:
-                centred, covariance = rows - self.running_mean, self.running_covariance[None]
-            matrix = self._matrix(covariance)
-            outputs = centred @ matrix if self.bias is None else torch.baddbmm(self.bias, centred, matrix)
-        return self.after(outputs.to(inputs.dtype).view(channels_last.shape).movedim(-1, 1))
+                mean, covariance = self.running_mean[None, None], self.running_covariance[None]
+            # Applied in the activations' precision, like a 1×1 convolution.
+            matrix = self._matrix(covariance).to(rows.dtype)
+            shift = -mean @ matrix.to(mean.dtype)
+            outputs = torch.baddbmm((shift if self.bias is None else shift + self.bias).to(rows.dtype), rows, matrix)
+        return self.after(outputs.view(channels_last.shape).movedim(-1, 1))
 
-    def statistics(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Means, centred rows and (chunks, groups, size, size) covariances of (chunks, n, channels) rows."""
-        mean = rows.mean(1, keepdim=True)
-        centred = rows - mean
+    def statistics(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Means and (chunks, groups, size, size) covariances of (chunks, n, channels) rows."""
         # One dense product is much faster than many thin ones, though only its diagonal blocks are used.
+        mean, covariance = _Moments.apply(rows)
         blocks = self.running_covariance.shape[:2]
-        full = (centred.mT @ centred / rows.shape[1]).view(-1, *blocks, *blocks)
-        return mean, centred, full.diagonal(dim1=1, dim2=3).movedim(-1, 1)
+        return mean, covariance.view(-1, *blocks, *blocks).diagonal(dim1=1, dim2=3).movedim(-1, 1)
 
     def _matrix(self, covariance: Tensor) -> Tensor:
         """The block-diagonal matrices that whiten, colour and scale rows from the right."""
@@ -71,9 +91,9 @@ def fit_colouring(network: nn.Module, images: Tensor) -> None:
 
     def colour(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         assert isinstance(layer, DomainWhitening)
-        rows = inputs[0].movedim(1, -1).to(layer.colouring.dtype).flatten(0, -2)
+        rows = inputs[0].movedim(1, -1).flatten(0, -2)
         with torch.autocast(rows.device.type, enabled=False):
-            covariance = layer.statistics(rows[None])[2][0]
+            covariance = layer.statistics(rows[None])[1][0]
         deviations = (covariance.diagonal(dim1=-2, dim2=-1) + layer.eps).sqrt()
         layer.colouring.copy_(covariance_factor(covariance) / deviations[..., None])
 

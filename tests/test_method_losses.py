@@ -1,0 +1,370 @@
+"""Each method's objective against its paper's formula, written out plainly in float64."""
+
+import math
+
+import pytest
+import torch
+from reference import assert_same_with_gradients, kernel_value, random
+from torch.nn.functional import cross_entropy
+
+from dabench import Batch, NotApplicable, Prediction, Recipe, Setting
+from dabench.nn import Backbone, consistency, reverse_gradient
+from dabench.registry import Registry
+from dabench.training.backbones import load_backbone
+from dabench.trial import BackboneSpec
+from dabench_plugins.methods.bnm import nuclear_norm
+from dabench_plugins.methods.coral import correlation_alignment
+from dabench_plugins.methods.dwt import min_entropy_consensus
+from dabench_plugins.methods.shot import nearest_centroids
+
+P, Q = torch.tensor([[0.7, 0.2, 0.1]]), torch.tensor([[0.5, 0.3, 0.2]])
+CLOSED = Setting("closed", 3, (10, 20, 10), 8, Recipe())
+OPEN = Setting("open", 3, (10, 20, 10, 5), 8, Recipe())
+LABELS, OPEN_LABELS = torch.tensor([0, 1, 2, 1]), torch.tensor([0, 3, 2, 3])
+PROGRESS = 0.2
+
+
+def make(name, setting=CLOSED, backbone=None, **options):
+    torch.manual_seed(0)
+    return Registry().load("method", name)(backbone or Backbone(None, 5), setting, **options).double()
+
+
+def check(method, plain, labels=LABELS, phase=0, shape=(5,), targets=8, tolerance=1e-6):
+    """`plain(source, first_view, second_view)` gives the method's total loss and all its gradients."""
+
+    def ours(source, *views):
+        clock = torch.tensor(PROGRESS, dtype=torch.float64)
+        return sum(method.loss(Batch(clock, clock, phase, views, source, labels, torch.arange(targets))).values())
+
+    inputs = random(4, *shape), random(targets, *shape, seed=1), random(targets, *shape, seed=2)
+    trained = [parameter for parameter in method.parameters() if parameter.requires_grad]
+    assert_same_with_gradients(ours, plain, *inputs, parameters=trained, tolerance=tolerance)
+
+
+def joint(method, source, target):
+    logits, features, _ = method.net(torch.cat([source, target]))
+    return logits, features, cross_entropy(logits[:4], LABELS)
+
+
+def ramp(speed):
+    return 2 / (1 + math.exp(-speed * PROGRESS)) - 1
+
+
+def entropies(probabilities):
+    return -(probabilities * probabilities.log()).sum(-1)
+
+
+def domain_errors(method, inputs):
+    is_source = method.discriminator.layers(reverse_gradient(inputs, ramp(5))).sigmoid().squeeze(1)
+    return torch.cat([-is_source[:4].log(), -(1 - is_source[4:]).log()])
+
+
+def squared_mmd(kernel, alpha):
+    """`kernel(i, j)` is over 4 source rows and then 8 target rows."""
+    weights = [*(alpha / alpha.sum()), *[-1 / 8] * 8]
+    return sum(a * b * kernel(i, j) for i, a in enumerate(weights) for j, b in enumerate(weights))
+
+
+def on_rows(points):
+    k = kernel_value(points)
+    return lambda i, j: k(points[i], points[j])
+
+
+def balance(probabilities):
+    mean, share = probabilities.mean(0), 1 / probabilities.shape[1]
+    return -(share * mean.log() + (1 - share) * (1 - mean).log()).sum()
+
+
+def test_worked_values():
+    assert min_entropy_consensus(P.log(), Q.log()).item() == pytest.approx(0.524911, abs=1e-6)
+    printed = make("kase", OPEN, weighting="printed").image_weights(P.log(), None)
+    assert printed.item() == pytest.approx(1.306397, abs=1e-6)
+    assert (printed * consistency(Q, P)).item() == pytest.approx(0.026128, abs=1e-6)
+    assert make("kase", OPEN).image_weights(P.log(), None).item() == pytest.approx(0.448513, abs=1e-6)
+
+
+def test_dann():
+    method = make("dann", hidden=8, weight=0.7)
+
+    def plain(source, target, _):
+        _, features, supervised = joint(method, source, target)
+        return supervised + 0.7 * domain_errors(method, features).mean()
+
+    check(method, plain)
+
+
+@pytest.mark.parametrize("options", [{}, {"entropy_conditioning": True}, {"largest_product": 0}])
+def test_cdan(options):
+    method = make("cdan", hidden=8, **options)
+
+    def plain(source, target, _):
+        logits, features, supervised = joint(method, source, target)
+        p = logits.softmax(1).detach()
+        if "largest_product" in options:
+            conditioned = (features @ method.feature_map) * (p @ method.class_map) / 32
+        else:
+            conditioned = torch.stack([torch.kron(row, feature) for row, feature in zip(p, features, strict=True)])
+        weights = 1 + (-entropies(p)).exp() if "entropy_conditioning" in options else torch.ones(12)
+        return supervised + (weights * domain_errors(method, conditioned)).sum() / weights.sum()
+
+    check(method, plain)
+
+
+@pytest.mark.parametrize("name", ["dan", "wdan"])
+def test_dan_and_wdan(name):
+    method = make(name, weight=0.4, **({"gamma": 0.2} if name == "wdan" else {}))
+    alpha, pseudo_labels = torch.ones(3).double(), None
+    if name == "wdan":
+        images = random(8, 5, seed=3)
+        method.eval().refresh([images[:5], images[5:]])
+        pseudo_labels = method.net(images).logits.argmax(1)
+        counts = torch.tensor([(pseudo_labels == c).sum() + 1.0 for c in range(3)]).double()
+        alpha = counts / 11 / torch.tensor([0.25, 0.5, 0.25])
+        assert torch.allclose(method.diagnostics()["class_weight"], alpha)
+        method.train()
+
+    def plain(source, target, _):
+        logits, features, total = joint(method, source, target)
+        total = total + 0.4 * sum(squared_mmd(on_rows(layer), alpha[LABELS]) for layer in (features, logits))
+        return total if pseudo_labels is None else total + 0.2 * cross_entropy(logits[4:], pseudo_labels)
+
+    check(method, plain)
+
+
+def test_wdan_is_dan_until_its_first_c_step():
+    dan, wdan = make("dan"), make("wdan")
+    batch = Batch(None, None, 0, (random(8, 5),), random(4, 5), LABELS, torch.arange(8))
+    assert sum(wdan.loss(batch).values()) == sum(dan.loss(batch).values())
+    assert wdan.recipe == dan.recipe
+
+
+def test_jan():
+    method = make("jan", weight=2.0)
+
+    def plain(source, target, _):
+        logits, features, supervised = joint(method, source, target)
+        p, k = logits.softmax(1), on_rows(features)
+        jmmd = squared_mmd(lambda i, j: k(i, j) * (-(p[i] - p[j]).square().sum() / 1.68).exp(), torch.ones(4))
+        return supervised + 2 * ramp(10) * jmmd
+
+    check(method, plain)
+
+
+def test_coral():
+    method = make("coral", weight=10.0)
+
+    def plain(source, target, _):
+        _, features, supervised = joint(method, source, target)
+        return supervised + 10 * (torch.cov(features[:4].T) - torch.cov(features[4:].T)).norm() ** 2 / (4 * 256**2)
+
+    check(method, plain)
+    assert correlation_alignment(random(1, 3), random(1, 3, seed=1)) == 0
+
+
+def test_mcc():
+    method = make("mcc", width=6, temperature=2.5)
+
+    def plain(source, target, _):
+        logits, _, supervised = joint(method, source, target)
+        p = (logits[4:] / 2.5).softmax(1)
+        weights = 1 + (-entropies(p.detach())).exp()
+        confusion = p.T @ torch.diag(8 * weights / weights.sum()) @ p
+        confusion = confusion / confusion.sum(1, keepdim=True)
+        return supervised + (confusion.sum() - confusion.trace()) / 3
+
+    check(method, plain)
+
+
+def test_bnm():
+    method = make("bnm")
+
+    def plain(source, target, _):
+        logits, _, supervised = joint(method, source, target)
+        return supervised - torch.linalg.svdvals(logits[4:].softmax(1)).sum() / 8
+
+    check(method, plain)
+
+
+@pytest.mark.parametrize("shape", [(36, 31), (8, 65)])
+@pytest.mark.parametrize("sharpness", [0, 1, 30])
+def test_the_nuclear_norm_is_the_sum_of_singular_values(shape, sharpness):
+    probabilities = (sharpness * random(*shape)).softmax(1)
+    expected = torch.linalg.svdvals(probabilities).sum().item()
+    assert nuclear_norm(probabilities).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_mdd():
+    method = make("mdd", width=6, weight=0.1)
+
+    def plain(source, target, _):
+        logits, features, supervised = joint(method, source, target)
+        adversary = method.adversary(reverse_gradient(features, 0.1 * ramp(10))).softmax(1)
+        agreement = adversary[range(12), logits.argmax(1)]
+        return supervised - 4 * agreement[:4].log().mean() - (1 - agreement[4:]).log().mean()
+
+    check(method, plain, tolerance=1e-4)
+
+
+def test_pada():
+    method = make("pada", hidden=8, temperature=1.0).eval()
+    images = random(8, 5, seed=3)
+    with torch.no_grad():
+        method.refresh([images])
+        gamma = method.net(images).logits.softmax(1).mean(0)
+    assert torch.allclose(method.class_weights, gamma / gamma.max())
+    method.train()
+
+    def plain(source, target, _):
+        logits, features, _ = joint(method, source, target)
+        weights, errors = gamma[LABELS] / gamma[LABELS].mean(), domain_errors(method, features)
+        return cross_entropy(logits[:4], LABELS, gamma) + ((weights * errors[:4]).sum() + errors[4:].sum()) / 12
+
+    check(method, plain)
+
+
+def test_osbp():
+    method = make("osbp", Setting("open", 3, (1, 1, 1), 8, Recipe()))
+
+    def plain(source, target, _):
+        supervised = cross_entropy(method.net(source).logits, LABELS)
+        unknown = method.net.head(reverse_gradient(method.net.neck(target))).softmax(1)[:, 3]
+        return supervised - (0.5 * unknown.log() + 0.5 * (1 - unknown).log()).mean()
+
+    check(method, plain)
+
+
+def test_ovanet():
+    method = make("ovanet", OPEN, weight=0.1)
+
+    def plain(source, target, _):
+        outlier, inlier = method.open_head(source).view(4, 2, 3).softmax(1).unbind(1)
+        errors = [
+            -inlier[i, label].log() - min(outlier[i, other] for other in range(3) if other != label).log()
+            for i, label in enumerate(LABELS)
+        ]
+        on_target = entropies(method.open_head(target).view(8, 2, 3).softmax(1).mT).mean()
+        return cross_entropy(method.net(source).logits, LABELS) + sum(errors) / 8 + 0.1 * on_target
+
+    check(method, plain)
+
+
+def test_shot():
+    method = make("shot")
+    check(method, lambda source, *_: cross_entropy(method.net(source).logits, LABELS, label_smoothing=0.1))
+    method.enter_phase(1)
+    method.pseudo_labels.copy_(torch.arange(8) % 3)
+
+    def plain(_, target, __):
+        p = method.net(target).logits.softmax(1)
+        return entropies(p).mean() - entropies(p.mean(0)) - 0.3 * p[range(8), method.pseudo_labels].log().mean()
+
+    check(method, plain, phase=1)
+    assert not any(parameter.requires_grad for parameter in method.net.head.parameters())
+
+
+def test_shot_relabels_by_the_nearest_centroid():
+    features = torch.tensor([[9.0, 0], [9, 1], [9, -1], [0, 9], [1, 9]])
+    probabilities = torch.tensor([[0.9, 0.1, 0], [0.8, 0.1, 0.1], [0.4, 0.6, 0], [0.1, 0.9, 0], [0, 0.9, 0.1]])
+    assert nearest_centroids(features, probabilities).tolist() == [0, 0, 0, 1, 1]
+
+
+def test_self_ensembling():
+    method = make("se", threshold=0.42, weight=10.0, balance=0.1)
+
+    def plain(source, first, second):
+        supervised = cross_entropy(method.net(source).logits, LABELS)
+        p, q = method.net(first).logits.softmax(1), method.teacher(second).logits.softmax(1)
+        confident = q.max(1).values > 0.42
+        assert 0 < confident.sum() < 8
+        return supervised + 10 * ((p - q)[confident] ** 2).sum() / 24 + 0.1 * confident.sum() / 8 * balance(p)
+
+    check(method, plain)
+
+
+@pytest.mark.parametrize("options", [{}, {"kaa": False}, {"kar": False}, {"weighting": "printed"}])
+def test_kase(options):
+    method = make("kase", OPEN, threshold=0.45, weight=10.0, balance=0.1, entropy_weight=2.0, **options)
+
+    def plain(source, first, second):
+        logits, _, detection = method.net(source)
+        p, q = method.net(first).logits.softmax(1), method.teacher(second).logits.softmax(1)
+        unknown, confident = OPEN_LABELS == 3, (q.max(1).values > 0.45).double()
+        weights = (entropies(q) / 3).exp() if "weighting" in options else (-entropies(q)).exp()
+        return (
+            cross_entropy(logits[~unknown], OPEN_LABELS[~unknown])
+            - 2 * options.get("kar", True) * entropies(logits[unknown].softmax(1)).mean() / 3
+            - torch.where(unknown, detection.sigmoid(), 1 - detection.sigmoid()).log().mean()
+            + 10 * ((confident if "kaa" in options else weights)[:, None] * (p - q) ** 2).sum() / 24
+            + 0.1 * confident.mean() * balance(p)
+        )
+
+    check(method, plain, OPEN_LABELS)
+
+
+@pytest.mark.parametrize("label", [0, 3])
+def test_kase_takes_a_batch_of_only_known_or_only_unknown_images(label):
+    views = (random(8, 5), random(8, 5, seed=1))
+    terms = make("kase", OPEN).loss(Batch(None, None, 0, views, random(4, 5), torch.full((4,), label)))
+    assert all(term.isfinite() for term in terms.values())
+    assert terms["source" if label == 3 else "entropy"] == 0
+
+
+def test_kase_rejects_by_its_detector_or_by_entropy():
+    images = random(4, 5)
+    teacher = make("kase", OPEN).eval().teacher(images)
+    assert torch.equal(make("kase", OPEN).eval().predict(images).unknown, teacher.unknown.sigmoid())
+    by_entropy = make("kase", OPEN, rejection="entropy").eval().predict(images)
+    assert isinstance(by_entropy, Prediction)
+    assert torch.allclose(by_entropy.unknown, entropies(teacher.logits.softmax(1)) / math.log(3))
+
+
+def digits_cnn():
+    return load_backbone(BackboneSpec(name="digits_cnn", pretrained=False), None, 8)
+
+
+@pytest.mark.parametrize("target_loss", ["mec", "entropy", "mec-teacher"])
+def test_dwt(target_loss):
+    method = make("dwt", backbone=digits_cnn(), target_loss=target_loss, weight=0.1)
+
+    def plain(source, first, second):
+        # Separate passes, which must equal the joint one since each domain has its own statistics.
+        p1 = (method.teacher or method.net)(first).logits.softmax(1)
+        p2 = method.net(second).logits.softmax(1)
+        target = entropies(p1) if target_loss == "entropy" else -0.5 * (p1 * p2).max(1).values.log()
+        return cross_entropy(method.net(source).logits, LABELS) + 0.1 * target.mean()
+
+    if target_loss == "entropy":
+        loss = method.loss
+        method.loss = lambda batch: loss(Batch(None, None, 0, batch.views[:1], batch.source, batch.labels))
+    check(method, plain, shape=(3, 8, 8), targets=4)
+
+
+def test_dwt_whitens_as_many_layers_as_asked():
+    def whitened(**options):
+        method = make("dwt", backbone=digits_cnn(), **options)
+        return [layer.group_size for layer in method.modules() if hasattr(layer, "group_size") and layer is not method]
+
+    assert whitened() == [4, 4]
+    assert whitened(whitened_layers=1, group_size=8) == [8]
+    assert whitened(group_size=1) == []
+    with pytest.raises(NotApplicable, match="48 channels"):
+        whitened(group_size=32)
+
+
+@pytest.mark.real_data
+def test_the_swap_with_colouring_keeps_a_pretrained_networks_function(real_data):
+    from dabench.data.decode import decode
+
+    files = sorted((real_data / "office31" / "amazon").rglob("*.jpg"))[::22]
+    images = torch.stack([torch.tensor(decode(file, 64)) for file in files]).permute(0, 3, 1, 2) / 255
+    fitting, others = images[::2], images[1::2]
+
+    def change(colouring):
+        backbone = load_backbone(BackboneSpec(name="resnet18.tv_in1k"), None, 64)
+        before = backbone(others)
+        method = make("dwt", backbone=backbone, colouring=colouring).float().eval()
+        method.prepare([fitting])
+        return ((method.train().net.backbone(others) - before).norm() / before.norm()).item()
+
+    with torch.no_grad():
+        assert change(colouring=True) < 0.2 < 0.5 < change(colouring=False)
