@@ -6,36 +6,73 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dabench.cli import options
-from dabench.errors import unknown_name
+from dabench.errors import InputError, unknown_name
 from dabench.files import write_text
+
+Plugins = Annotated[list[Path] | None, Option(metavar="FILE", help="Also load this file's validators.")]
+VIEWS = "scores (default), classes, statistics, oracle-gap, validators, time or trials. Repeatable."
+FIGURES = "curves, grid, confusion, unknown, tsne or none. Default: all. Repeatable."
+FILTER = "Select by suite, dataset, split, backbone, method, task or seed. Repeatable."
 
 
 def report(
     results: Annotated[list[Path] | None, Argument(help="Results folders. Default: results/runs.")] = None,
-    format: Annotated[str, Option(metavar="markdown|csv")] = "markdown",
-    select: Annotated[str, Option(metavar="RULE", help="last, oracle or a validator.")] = "last",
+    format: Annotated[
+        str | None, Option(metavar="markdown|latex|csv|json|html", help="Default: by --output, else markdown.")
+    ] = None,
+    select: Annotated[str, Option(metavar="RULE", help="last, oracle, or a validator such as im.")] = "last",
     output: Annotated[Path | None, Option(metavar="FILE", help="Default: standard output.")] = None,
-    only: options.Only = None,
-    metric: Annotated[list[str] | None, Option(metavar="NAME", help="Repeatable.")] = None,
+    only: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help=FILTER)] = None,
+    metric: Annotated[list[str] | None, Option(metavar="NAME", help="Such as os,os_star. Repeatable.")] = None,
+    view: Annotated[list[str] | None, Option(metavar="NAME", help=VIEWS)] = None,
+    baseline: Annotated[str | None, Option(metavar="METHOD", help="Add statistics against this row.")] = None,
+    pair_by: Annotated[str | None, Option(metavar="task|seed", help="Default: task, if there are several.")] = None,
+    published: Annotated[bool, Option("--published", help="Add published figures, with their sources.")] = False,
+    digits: Annotated[int, Option(min=0, max=6, metavar="N", help="Decimals in a table.")] = 1,
+    standalone: Annotated[bool, Option("--standalone", help="LaTeX as a whole document.")] = False,
+    figures: Annotated[Path | None, Option(metavar="DIR", help="Write the figures here, as PDF and PNG.")] = None,
+    figure: Annotated[list[str] | None, Option(metavar="KIND", help=FIGURES)] = None,
+    every_task: Annotated[bool, Option("--every-task", help="Figures of each task, not just the first.")] = False,
+    plugin: Plugins = None,
 ) -> None:
-    """Print the tables of the recorded trials."""
-    from dabench.report import frame, markdown
-    from dabench.report.entries import read_entries
-    from dabench.report.leaderboard import leaderboard
-    from dabench.report.metrics import read_metrics
-    from dabench.report.panels import arrange
-    from dabench.report.request import Request
-    from dabench.report.scores import Validators
-    from dabench.report.selection import Selector
+    """Make tables and figures from the recorded trials."""
+    from dabench.report.document import SUFFIXES, Report
+    from dabench.report.frame import mixed_labels
 
-    if format not in ("markdown", "csv"):
-        raise unknown_name("format", format, ("markdown", "csv"))
-    entries = read_entries(results or (), only or ())
-    request = Request(Selector(select, Validators()), read_metrics(metric or ()))
-    request.select.check(entries)
-    if format == "csv":
-        text = frame.to_csv(frame.long_rows(entries, request.select, request.metrics))
-    else:
-        text = markdown.render([table for panel in arrange(entries) for table in leaderboard(panel, request)])
-    write_text(output, text) if output else sys.stdout.write(text)
+    by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
+    format = format or by_suffix.get(output.suffix.lower() if output else "", "markdown")
+    if format not in SUFFIXES:
+        raise unknown_name("format", format, SUFFIXES)
+    if format == "csv" and (view or baseline or published):
+        raise InputError("CSV has one row per trial and metric: for --view, --baseline or --published, use json")
+    if (figure or every_task) and not (figures or format == "html"):
+        raise InputError("figures need somewhere to go: add --figures DIR, or --format html")
+    document = Report(
+        results or (),
+        select=select,
+        only=only or (),
+        metrics=metric or (),
+        views=view or (),
+        baseline=baseline,
+        pair_by=pair_by,
+        published=published,
+        digits=digits,
+        plugins=plugin or (),
+    )
+    pictures = document.draw(figure or (), every_task) if figures or format == "html" else []
+    text = document.render(format, standalone)
+    for warning in mixed_labels(document.panels) if format == "csv" else ():
+        print(f"Warning: {warning}", file=sys.stderr)
+    try:
+        if figures:
+            from dabench.report.figures import save
+
+            written = [f"Wrote {path}, with .png and .txt" for path in save(pictures, figures)]
+            print("\n".join(written) or "These records allow none of the figures asked for.", file=sys.stderr)
+        if output:
+            write_text(output, text)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename2 or error.filename}: {error.strerror}") from None
+    if not output:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode())

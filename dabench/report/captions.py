@@ -16,7 +16,7 @@ LONGEST_REASON = 240
 
 
 def protocol(panel: Panel, rule: str | None, spread: bool = True) -> str:
-    sentences = [_data(panel), selection(panel, rule) if rule else "", _tuning(panel), _seeds(panel, spread)]
+    sentences = [_data(panel), selection(panel, rule) if rule else "", _tuning(panel), seeds(panel, spread)]
     sentences += [_training(panel), _rejection(panel), legend(panel)]
     return " ".join(filter(None, sentences))
 
@@ -67,11 +67,10 @@ def _tuning(panel: Panel) -> str:
     return ""
 
 
-def _seeds(panel: Panel, spread: bool) -> str:
-    seeds = panel.seeds
-    if len(seeds) == 1:
-        return f"One seed ({seeds[0]})."
-    over = f"{len(seeds)} seeds ({', '.join(map(str, seeds))})"
+def seeds(panel: Panel, spread: bool = True) -> str:
+    if len(panel.seeds) == 1:
+        return f"One seed ({panel.seeds[0]})."
+    over = f"{len(panel.seeds)} seeds ({', '.join(map(str, panel.seeds))})"
     if not spread:
         return f"Mean over {over}."
     average = "; for the average, over the seeds' averages" if len(panel.tasks) > 1 else ""

@@ -42,6 +42,8 @@ def read_entries(results: Folders = (), only: Conditions = ()) -> list[Entry]:
         names = [_names(key, suite, trial) for suite, trial, _ in planned]
         accepted = _alternatives(key, wanted, set().union(*names))
         planned = [item for item, spellings in zip(planned, names, strict=True) if spellings & accepted]
+    if not planned:
+        raise InputError("--only: no trial matches all of the conditions" if only else "no trial is planned")
     entries: dict[object, Entry] = {}
     for suite, trial, store in planned:
         entry = Entry(suite, trial, store, store.trial(trial.id).result() if trial.id else None)

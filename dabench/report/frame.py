@@ -2,12 +2,15 @@
 
 import csv
 import io
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dabench.report.entries import Conditions, Entry, Folders, read_entries
 from dabench.report.metrics import read_metrics
+from dabench.report.panels import Panel, arrange
 from dabench.report.scores import LAST, ORACLE, Validators
 from dabench.report.selection import Selector
 
@@ -31,6 +34,8 @@ def load_results(
 
     entries, selector = read_entries(results, only), Selector(select, Validators(plugins))
     selector.check(entries)
+    for warning in mixed_labels(arrange(entries)):
+        warnings.warn(warning, stacklevel=2)
     rows = long_rows(entries, selector, read_metrics(metrics))
     return pd.DataFrame(rows, columns=COLUMNS).astype({"value": float})
 
@@ -42,6 +47,19 @@ def long_rows(entries: Iterable[Entry], select: Selector, metrics: Sequence[str]
         values = [pair for pair in select(entry).metrics.items() if not metrics or pair[0] in metrics]
         for pair in values or [(None, None)]:
             yield entry.suite, *trial.cell, trial.id or None, entry.status, selection, *pair
+
+
+def mixed_labels(panels: Sequence[Panel]) -> list[str]:
+    """Warnings of trials that tables keep apart, but that these columns alone would not."""
+    found = [
+        f"{panel.title} shares its dataset, split and backbone with other trials"
+        for panel in panels
+        if panel.distinction
+    ]
+    for panel in panels:
+        counts = Counter(series.label for series in panel.series)
+        found += [f"{label} has {n} different settings in {panel.title}" for label, n in counts.items() if n > 1]
+    return [f"{text}: do not average over them" for text in found]
 
 
 def to_csv(rows: Iterable[Sequence[Any]]) -> str:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -76,15 +76,27 @@ class Panel:
     @cached_property
     def abbreviations(self) -> dict[str, str]:
         """The shortest start of each domain's name that tells them all apart."""
-        domains = sorted({name for task in self.tasks for side in task.split("->") for name in side.split("+")})
+        domains = sorted({name for task in self.tasks for name in _domains(task)})
         for length in range(1, LONGEST_ABBREVIATION + 1):
             short = {name: name[:length].capitalize() for name in domains}
             if len(set(short.values())) == len(domains):
                 return short
         return {name: name for name in domains}
 
+    def of_task(self, task: str) -> "Panel":
+        series = [replace(row, cells={task: row.cells[task]}) for row in self.series if task in row.cells]
+        trials = [entry.trial for row in series for entry in row.entries]
+        example = next((trial for trial in trials if trial.spec), trials[0])
+        part = Panel(example, [task], series, ", ".join(filter(None, (self.distinction, self.short(task)))))
+        part.abbreviations = {name: self.abbreviations[name] for name in _domains(task)}
+        return part
+
     def short(self, task: str) -> str:
         return "→".join("+".join(self.abbreviations[name] for name in side.split("+")) for side in task.split("->"))
+
+
+def _domains(task: str) -> list[str]:
+    return [name for side in task.split("->") for name in side.split("+")]
 
 
 def arrange(entries: Sequence[Entry]) -> list[Panel]:

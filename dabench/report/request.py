@@ -12,6 +12,7 @@ class Request:
     select: Selector
     metrics: tuple[str, ...] = ()
     baseline: str | None = None
+    pair_by: str | None = None
     published: bool = False
     digits: int = 1
 

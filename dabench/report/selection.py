@@ -59,13 +59,17 @@ class Selector:
     def check(self, entries: Sequence[Entry]) -> None:
         """Refuse a rule that does not exist, or that can choose in none of the finished trials."""
         self.validators.check(self.rule, entries)
+        if reason := self.obstacle(entries):
+            raise InputError(f"--select {self.rule} applies to no trial here: {reason}")
+
+    def obstacle(self, entries: Sequence[Entry]) -> str:
+        """Why the rule can choose in none of the finished trials, if so."""
         reason = ""
         for outcome in (self(entry) for entry in entries if entry.status == "done"):
             if outcome.evaluation:
-                return
+                return ""
             reason = outcome.reason
-        if reason:
-            raise InputError(f"--select {self.rule} applies to no trial here: {reason}")
+        return reason
 
 
 def oracle_score(entry: Entry, evaluation: Evaluation) -> float | None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import groupby, pairwise
 
 NOTHING = "–"
+WIDE_FROM = 9
 
 
 @dataclass
@@ -17,12 +18,18 @@ class Cell:
     """1 for the best of its column and 2 for the second."""
     value: float | None = None
     deviation: float | None = None
+    interval: tuple[float, float] | None = None
     complete: bool = False
     """Whether all of its trials have a figure."""
     trials: Sequence[str] = ()
 
+    @property
+    def is_numeric(self) -> bool:
+        return self.value is not None or self.interval is not None
 
-class Column(NamedTuple):
+
+@dataclass(frozen=True)
+class Column:
     name: str
     group: str = ""
     """The heading that it shares with its neighbours."""
@@ -32,7 +39,8 @@ class Column(NamedTuple):
 class Row:
     label: str
     cells: list[Cell]
-    published: bool = False
+    apart: bool = False
+    """Under a rule and out of the ranking: a published row, or a summary."""
 
 
 @dataclass
@@ -41,9 +49,25 @@ class Grid:
     rows: list[Row]
     corner: str = "Method"
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether a deviation is better set under its mean than beside it."""
+        return len(self.columns) >= WIDE_FROM
+
+    @property
+    def groups(self) -> list[tuple[str, int]]:
+        """The upper line of headings, if there is one, with the columns that each spans."""
+        spans = [(group, len(list(run))) for group, run in groupby(column.group for column in self.columns)]
+        return spans if any(group for group, _ in spans) else []
+
+    @property
+    def blocks(self) -> list[list[Row]]:
+        """The rows between one rule and the next."""
+        return [list(rows) for _, rows in groupby(self.rows, lambda row: row.apart)]
+
     def mark_best(self) -> "Grid":
         """Figures that print the same share a rank. A cell with a gap takes no part."""
-        for cells in zip(*(row.cells for row in self.rows if not row.published), strict=True):
+        for cells in zip(*(row.cells for row in self.rows if not row.apart), strict=True):
             rivals = [cell for cell in cells if cell.complete]
             leading = sorted((float(cell.text) for cell in rivals), reverse=True)[:2]
             for cell in rivals if len(rivals) > 1 else ():
@@ -58,8 +82,8 @@ class Grid:
         parts = -(-len(starts) // per_part)
         cuts = [*starts[:: -(-len(starts) // parts)], len(self.columns)]
         return [
-            Grid(self.columns[a:b], [Row(r.label, r.cells[a:b], r.published) for r in self.rows], self.corner)
-            for a, b in zip(cuts, cuts[1:], strict=False)
+            Grid(self.columns[a:b], [Row(r.label, r.cells[a:b], r.apart) for r in self.rows], self.corner)
+            for a, b in pairwise(cuts)
         ]
 
 

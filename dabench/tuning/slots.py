@@ -1,0 +1,121 @@
+"""A suite taken apart into slots, each one method on one benchmark and backbone, and put together again."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from dabench.api.options import declared_options, resolve_options
+from dabench.jobs import Job
+from dabench.registry import Registry
+from dabench.suite.expand import expand
+from dabench.suite.overrides import Assignments, Settings
+from dabench.suite.read import SuiteSource
+from dabench.suite.schema import SuiteFile
+from dabench.validation import validate
+
+Content = dict[str, Any]
+
+
+@dataclass
+class Slot:
+    benchmark: Content
+    """With one backbone and no methods."""
+    entry: Content
+    jobs: list[Job] = field(default_factory=list)
+    """Its trials as the suite has them, among those that `--only` selects."""
+
+    def __str__(self) -> str:
+        trial = self.jobs[0].trial
+        return f"{trial.method}, {trial.dataset} {trial.split}, {trial.backbone}"
+
+
+class SlottedSuite:
+    def __init__(self, source: SuiteSource, data: Path | None, only: Assignments, set: Assignments) -> None:
+        self.source, self.settings = source, Settings(set)
+        expand(source, data, only, set)  # so that a mistake is reported in the suite's own terms
+        suite = validate(SuiteFile, source.content)
+        self.plugins = [source.folder / path.expanduser() for path in suite.plugins]
+        axes = self.settings.axes
+        self.blocks: list[list[Slot]] = []
+        for table in suite.benchmarks:
+            methods = axes.get("methods") or table.get("methods") or suite.methods or []
+            entries = [dict(entry) if isinstance(entry, Mapping) else {"name": entry} for entry in methods]
+            for backbone in axes.get("backbones") or table.get("backbones") or suite.backbones:
+                benchmark = {key: value for key, value in table.items() if key != "methods"} | {"backbones": [backbone]}
+                self.blocks.append([Slot(benchmark, entry) for entry in entries])
+        self.slots = [slot for block in self.blocks for slot in block]
+        # A trial carries its entry's `tuned_by`, which here leads it back to its slot.
+        numbers = {id(slot): str(number) for number, slot in enumerate(self.slots)}
+        tagged = self.assemble(lambda slot: slot.entry | {"tuned_by": numbers[id(slot)]})
+        others = self.settings.values | {axis: axes[axis] for axis in ("seeds", "tasks") if axis in axes}
+        for job in expand(replace(source, content=tagged), data, only, others).jobs:
+            self.slots[int(job.trial.tuned_by or "")].jobs.append(job)
+
+    def fixed_options(self, slot: Slot) -> set[str]:
+        """Those that the suite or `--set` gives a value."""
+        prefixes = ("", "options.", f"{slot.entry['name']}.", f"{slot.entry['name']}.options.")
+        return {key.removeprefix(prefix) for key in self.settings.values for prefix in prefixes} | set(
+            slot.entry.get("options", {})
+        )
+
+    def assemble(self, entry_of: Callable[[Slot], Content | str]) -> Content:
+        """The whole suite, with other method entries."""
+        benchmarks = [block[0].benchmark | {"methods": list(map(entry_of, block))} for block in self.blocks]
+        return self._top_level() | {"benchmarks": benchmarks}
+
+    def trying(self, entries: Sequence[tuple[Slot, Content]]) -> Content:
+        """A suite of these entries alone, each on its slot's selected tasks and seeds."""
+        by_slot: dict[int, list[Content]] = defaultdict(list)
+        for slot, entry in entries:
+            by_slot[id(slot)].append(entry)
+        benchmarks = []
+        for slot in (slot for slot in self.slots if id(slot) in by_slot):
+            tasks = list(dict.fromkeys(job.trial.task for job in slot.jobs))
+            seeds = list(dict.fromkeys(job.trial.seed for job in slot.jobs))
+            benchmarks.append(slot.benchmark | {"tasks": tasks, "seeds": seeds, "methods": by_slot[id(slot)]})
+        return self._top_level() | {"benchmarks": benchmarks}
+
+    def moved(self, content: Content, folder: Path) -> Content:
+        """With its relative paths leading from `folder` to the same files."""
+
+        def move(path: str | Path) -> str:
+            if Path(path).expanduser().is_absolute():
+                return str(path)
+            return os.path.relpath(self.source.folder.resolve() / path, folder.resolve())
+
+        registry = Registry(self.plugins)
+        benchmarks = []
+        for table in content["benchmarks"]:
+            dataset = table["dataset"]
+            cls = registry.load("dataset", dataset) if isinstance(dataset, str) else dataset
+            given = {key: table[key] for key in declared_options(cls) if key in table}
+            typed = dict(resolve_options(cls, given))
+            options = {key: _with_paths(value, typed[key], move) for key, value in given.items()}
+            backbones = [
+                backbone | {"weights": move(backbone["weights"])} if _has_weights(backbone) else backbone
+                for backbone in table["backbones"]
+            ]
+            benchmarks.append(table | options | {"backbones": backbones})
+        plugins = {"plugins": list(map(move, content["plugins"]))} if "plugins" in content else {}
+        return content | plugins | {"benchmarks": benchmarks}
+
+    def _top_level(self) -> Content:
+        return {key: value for key, value in self.source.content.items() if key not in ("methods", "backbones")}
+
+
+def _has_weights(backbone: object) -> bool:
+    return isinstance(backbone, dict) and bool(backbone.get("weights"))
+
+
+def _with_paths(written: Any, typed: Any, move: Callable[[str], str]) -> Any:
+    """An option as it was written, with whatever its type says is a path moved."""
+    if isinstance(typed, Path):
+        return move(written)
+    if isinstance(written, list) and isinstance(typed, list | tuple):
+        return [_with_paths(*pair, move) for pair in zip(written, typed, strict=True)]
+    if isinstance(written, dict) and not isinstance(typed, str):
+        return {key: _with_paths(value, dict(typed).get(key), move) for key, value in written.items()}
+    return written

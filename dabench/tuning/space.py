@@ -1,0 +1,95 @@
+"""A method's declared search space, and Optuna's proposals in it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState, create_trial
+
+from dabench.api.options import Option, declared_options, options_model, resolve_options
+from dabench.errors import InputError, located
+from dabench.files import digest
+
+Point = dict[str, Any]
+LOGARITHMIC_FROM = 10
+"""A positive range that spans this factor is searched on a log scale."""
+RANDOM_PROPOSALS = 8
+"""Before TPE has enough scores to model."""
+SIGNIFICANT_DIGITS = 3
+
+
+class Space:
+    def __init__(self, cls: type, options: Mapping[str, Any], fixed: set[str]) -> None:
+        """Over the options that declare `search` and are not `fixed`; `options` has every option's value."""
+        self.cls, self.options = cls, options
+        self.declared = {
+            name: option
+            for name, option in declared_options(cls).items()
+            if option.search is not None and name not in fixed
+        }
+        self.distributions = {}
+        for name, option in self.declared.items():
+            with located(f"the search space of {name!r}"):
+                self.distributions[name] = self._distribution(name, option)
+
+    @property
+    def defaults(self) -> Point:
+        return {name: self.options[name] for name in self.declared}
+
+    def resolve(self, point: Point) -> dict[str, Any]:
+        return resolve_options(self.cls, {**self.options, **point}).model_dump(mode="json")
+
+    def propose(self, history: Sequence[tuple[Point, float | None]], count: int, seed: object) -> list[Point]:
+        """The next points, given earlier ones with their scores, or None for one that broke.
+
+        The study is built anew from the history, so the trials' records are the only state that a search has.
+        """
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        stream = int(digest([seed, len(history)])[:7], 16)
+        sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_PROPOSALS, seed=stream)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        for point, score in history:
+            if (params := self._encode(point)) is not None:
+                state = TrialState.PRUNED if score is None else TrialState.COMPLETE  # TPE avoids what was pruned
+                study.add_trial(create_trial(state=state, value=score, params=params, distributions=self.distributions))
+        return [self._decode(study.ask(self.distributions).params) for _ in range(count)]
+
+    def _distribution(self, name: str, option: Option) -> BaseDistribution:
+        search = option.search or ()
+        for value in search:
+            self.resolve({name: value})
+        if isinstance(search, list) and search:
+            return CategoricalDistribution(range(len(search)))
+        if len(search) != 2 or not all(isinstance(end, int | float) for end in search) or search[0] >= search[1]:
+            raise InputError(f"expected (low, high) or a list of choices, got {option.search!r}")
+        low, high = search
+        log = low > 0 and high >= LOGARITHMIC_FROM * low
+        if options_model(self.cls).model_fields[name].annotation in (int, int | None):
+            return IntDistribution(int(low), int(high), log=log)
+        return FloatDistribution(low, high, log=log)
+
+    def _encode(self, point: Point) -> dict[str, Any] | None:
+        """None for a point outside the space, as the defaults may be."""
+        params = {}
+        for name, value in point.items():
+            search = self.declared[name].search or ()
+            if isinstance(search, list) and value in search:
+                params[name] = search.index(value)
+            elif isinstance(search, tuple) and isinstance(value, int | float) and search[0] <= value <= search[1]:
+                params[name] = value
+            else:
+                return None
+        return params
+
+    def _decode(self, params: Mapping[str, Any]) -> Point:
+        point = {}
+        for name, value in params.items():
+            search = self.declared[name].search or ()
+            if isinstance(search, list):
+                value = search[value]
+            elif isinstance(value, float) and len(search) == 2:
+                rounded = float(f"{value:.{SIGNIFICANT_DIGITS}g}")
+                value = rounded if search[0] <= rounded <= search[1] else value
+            point[name] = value
+        return point
