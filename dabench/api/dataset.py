@@ -26,6 +26,8 @@ class Images:
 
     items: Sequence[Path] | np.ndarray
     labels: Sequence[str | None]
+    may_lack: Sequence[str] = ()
+    """Classes of the dataset that these images are known not to show, so that their absence is no mismatch."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Dataset:
     domains: Sequence[str] = ()
     splits: ClassVar[Mapping[str, Split]] = {}
     """Named splits, beside `closed`."""
+    default_split: ClassVar[str] = "closed"
+    """The split of a benchmark that names none."""
     metric: ClassVar[str] = "accuracy"
     """What closed-set tables show: `accuracy` or `class_accuracy`."""
     train: ClassVar[Mapping[str, Any]] = {}
@@ -94,7 +98,11 @@ class Dataset:
 
     def tasks(self) -> Sequence[str]:
         """The tasks of a benchmark that names none."""
-        return [f"{source}->{target}" for source, target in permutations(self.domains, 2)]
+        return [f"{source}->{target}" for source, target in permutations(self.domains, 2) if self.has_labels(source)]
+
+    def has_labels(self, domain: str) -> bool:
+        """Whether a domain can be a source."""
+        return True
 
     def load(self, domain: str) -> Domain:
         raise NotImplementedError(f"{type(self).__name__} must define load(self, domain)")

@@ -1,13 +1,19 @@
 """Where derived data is kept, and how an entry is made once however many processes want it."""
 
+import errno
+import glob
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from dabench.errors import InputError
 from dabench.files import replacing
+
+_CANNOT_WRITE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR, errno.EEXIST}
 
 
 def cache_folder() -> Path:
@@ -16,10 +22,31 @@ def cache_folder() -> Path:
 
 def ensure(path: Path, write: Callable[[Path], None]) -> Path:
     """Return `path`, having called `write` on a scratch file for it if it did not exist."""
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if not path.exists():
-                with replacing(path) as scratch:
-                    write(scratch)
+    with writing_to_cache():
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with entry_lock(path):
+                if not path.exists():
+                    for abandoned in path.parent.glob(f".partial-*-{glob.escape(path.name)}"):
+                        abandoned.unlink(missing_ok=True)  # its writer was killed, or it would hold the lock
+                    with replacing(path) as scratch:
+                        write(scratch)
     return path
+
+
+def entry_lock(path: Path) -> FileLock:
+    return FileLock(path.with_suffix(".lock"))
+
+
+@contextmanager
+def writing_to_cache() -> Iterator[None]:
+    """Explain a cache that is full or read-only."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _CANNOT_WRITE:
+            raise
+        raise InputError(
+            f"cannot write to the cache {cache_folder()}: {error.strerror}. "
+            "Set DABENCH_CACHE to another folder, or make room with `dabench data prune`."
+        ) from None

@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field
 
 from dabench.api.dataset import Split
 from dabench.data.index import ImageIndex
+from dabench.data.names import MOST_NAMED, itemised
 from dabench.errors import InputError, located, unknown_name
 from dabench.trial import DataSpec
 from dabench.validation import Table
@@ -64,16 +65,13 @@ class Task:
 def build_task(
     sources: Mapping[str, ImageIndex], target: ImageIndex, test: ImageIndex, split: Split, skew: Skew
 ) -> Task:
-    source_classes = {name for index in sources.values() for name in _classes(index)}
-    target_classes = _classes(target) | _classes(test)
-    split = _checked_split(split, source_classes, target_classes)
+    for name, index in sources.items():
+        _check_labelled(name, index)
+    split = _checked_split(split, sources, (target, test))
     classes = sorted([*split.known, *split.source_only])
     named = {name: label for label, name in enumerate(classes)}
     in_source = named | dict.fromkeys(split.source_unknown, len(classes))
     in_target = {name: named[name] for name in split.known} | dict.fromkeys(split.target_unknown, len(classes))
-    for name, index in sources.items():
-        if (index.labels == "").any():
-            raise InputError(f"the source domain {name!r} has images with no class")
 
     with located("skew"):
         chosen = [_select(index, in_source, skew.source) for index in sources.values()]
@@ -109,23 +107,46 @@ def _classes(index: ImageIndex) -> set[str]:
     return set(np.unique(index.labels).tolist()) - {""}
 
 
-def _checked_split(split: Split, source: set[str], target: set[str]) -> Split:
+def _check_labelled(name: str, source: ImageIndex) -> None:
+    rows = np.flatnonzero(source.labels == "")
+    if len(rows) == len(source.labels):
+        raise InputError(f"the domain {name!r} has no labels, so it cannot be a source")
+    if len(rows):
+        problem = f"the source domain {name!r} has images with no class"
+        if isinstance(source.items, np.ndarray):
+            raise InputError(problem)
+        raise InputError(itemised(problem, sorted(source.items[row] for row in rows), MOST_NAMED))
+
+
+def _checked_split(split: Split, sources: Mapping[str, ImageIndex], targets: Sequence[ImageIndex]) -> Split:
     """The split with its classes spelt out, once they are known to be where it expects them."""
-    if not split.known:
-        if target and target != source:
-            raise InputError(
-                "the domains' classes differ and no split explains it. "
-                f"Only in the source: {_listed(source - target)}. Only in the target: {_listed(target - source)}."
-            )
-        return Split(known=tuple(source))
-    expected = [("source", source, [*split.known, *split.source_only, *split.source_unknown])]
-    if target:
-        expected.append(("target", target, [*split.known, *split.target_unknown]))
-    for role, present, names in expected:
-        if missing := set(names) - present:
-            hint = unknown_name("class", min(missing), present)
-            raise InputError(f"the split names classes that the {role} lacks ({_listed(missing)}): {hint}")
-    return split
+    by_source = {name: _classes(index) for name, index in sources.items()}
+    source = set().union(*by_source.values())
+    target = set().union(*map(_classes, targets))
+    named = {name for _, names in split for name in names}
+    source |= {name for index in sources.values() for name in index.may_lack} & (target | named)
+    if any((index.labels == "").any() for index in targets):
+        target |= source | named  # any class may be among the images that have no label
+    if split.known:
+        expected = [
+            ("source", source, [*split.known, *split.source_only, *split.source_unknown]),
+            ("target", target, [*split.known, *split.target_unknown]),
+        ]
+        for role, present, names in expected:
+            if missing := set(names) - present:
+                hint = unknown_name("class", min(missing), present)
+                raise InputError(f"the split names classes that the {role} lacks ({_listed(missing)}): {hint}")
+        return split
+    unexplained = "the domains' classes differ and no split explains it"
+    for name, present in by_source.items():
+        if missing := source - present - set(sources[name].may_lack):
+            raise InputError(f"{unexplained}. In another source and not in {name!r}: {_listed(missing)}.")
+    if target != source:
+        raise InputError(
+            f"{unexplained}. "
+            f"Only in the source: {_listed(source - target)}. Only in the target: {_listed(target - source)}."
+        )
+    return Split(known=tuple(source))
 
 
 def _listed(names: set[str]) -> str:

@@ -1,11 +1,15 @@
 """One `[[benchmarks]]` entry: its dataset, split and tasks."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from dabench.api.dataset import Dataset, Split
 from dabench.api.options import declared_options, resolve_options
 from dabench.data.index import ImageIndex, build_index
+from dabench.data.standard import StandardDataset
 from dabench.data.tasks import Skew, Task, build_task
 from dabench.errors import InputError, located, unknown_name
 from dabench.files import digest
@@ -25,16 +29,13 @@ class Benchmark:
         cls = registry.load("dataset", entry.dataset) if isinstance(entry.dataset, str) else entry.dataset
         if not issubclass(cls, Dataset):
             raise InputError(f"{cls.__name__} is not a subclass of dabench.Dataset")
-        self.name = entry.name or (str(entry.dataset) if named else cls.__name__)
+        self.plain_name = entry.name or (str(entry.dataset) if named else cls.__name__)
         given = entry.model_extra or {}
         for key in given:
             if key not in declared_options(cls):
                 raise unknown_name("key", key, [*BenchmarkEntry.model_fields, *declared_options(cls)])
-        options = {
-            key: folder / value.expanduser() if isinstance(value, Path) else value
-            for key, value in resolve_options(cls, given)
-        }
-        self._identity = (cls, repr(options))
+        options = {key: _anchored(value, folder) for key, value in resolve_options(cls, given)}
+        self.identity = (cls, repr(options))
         self.dataset: Dataset = cls(data, **options)
         self.split, self.split_name = self._read_split()
         with located("skew"):
@@ -42,7 +43,26 @@ class Benchmark:
         self.split_name += "".join(f", {role} skew {_spell(shares)}" for role, shares in self.skew if shares)
         self.tasks = list(dict.fromkeys(map(self._read_task, entry.tasks or self.dataset.tasks())))
         if not self.tasks:
-            raise InputError(f"{self.name} has no tasks: it needs at least two domains")
+            raise InputError(f"{self.plain_name} has no tasks: it needs at least two domains, one of them labelled")
+
+    @cached_property
+    def name(self) -> str:
+        """What tables show. A copy of a standard dataset that differs from the published one says how."""
+        if not isinstance(self.dataset, StandardDataset):
+            return self.plain_name
+        counted = {}
+        for domain in self.domains:
+            with suppress(InputError):  # no trial can use such a domain, and loading its task says why
+                train, test = self._domain(domain)
+                counted[domain] = (len(train.items),) if test is train else (len(train.items), len(test.items))
+        departures = self.dataset.departures(counted)
+        return f"{self.plain_name} ({departures})" if departures else self.plain_name
+
+    @property
+    def domains(self) -> list[str]:
+        """Those that its tasks use."""
+        used = {name for sources, target in map(parse_task, self.tasks) for name in (*sources, target)}
+        return [name for name in self.dataset.domains if name in used]
 
     def load_task(self, task: str) -> tuple[Task, list[ImageIndex]]:
         """The task, and the indexes that its rows refer to."""
@@ -53,7 +73,7 @@ class Benchmark:
             return build_task(sources, target, test, self.split, self.skew), [*sources.values(), target, test]
 
     def _domain(self, name: str) -> tuple[ImageIndex, ImageIndex]:
-        key = (*self._identity, name)
+        key = (*self.identity, name)
         if key not in self._loaded:
             with located(f"domain {name!r}"):
                 domain = self.dataset.load(name)
@@ -64,9 +84,10 @@ class Benchmark:
     def _read_split(self) -> tuple[Split, str]:
         if isinstance(self.entry.split, str):
             splits = {"closed": Split(), **self.dataset.splits}
-            if self.entry.split not in splits:
-                raise unknown_name("split", self.entry.split, splits)
-            return splits[self.entry.split], self.entry.split
+            name = self.entry.split if "split" in self.entry.model_fields_set else self.dataset.default_split
+            if name not in splits:
+                raise unknown_name("split", name, splits)
+            return splits[name], name
         with located("split"):
             split = validate(Split, self.entry.split)
         roles = [sorted(names) for _, names in split]
@@ -87,6 +108,18 @@ def parse_task(task: str) -> tuple[list[str], str]:
     if len(sides) != 2:
         raise InputError(f"a task reads 'source->target' or 'first+second->target', not {task!r}")
     return [name.strip() for name in sides[0].split("+")], sides[1].strip()
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    """An option, with its paths starting from the suite's folder."""
+    if isinstance(value, dict):
+        return {key: _anchored(inner, folder) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_anchored(inner, folder) for inner in value]
+    if not isinstance(value, Path):
+        return value
+    written, portable = (folder / Path(text).expanduser() for text in (str(value), str(value).replace("\\", "/")))
+    return written if written.exists() else portable
 
 
 def _spell(shares: Sequence[float] | Mapping[str, float]) -> str:

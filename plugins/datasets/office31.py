@@ -1,4 +1,4 @@
-from dabench import Dataset, Domain, Split, read_class_folders
+from dabench import Archive, Split, StandardDataset
 
 SHARED = (
     "back_pack",
@@ -40,10 +40,11 @@ TARGET_UNKNOWN = (
 CLASSES = tuple(sorted(SHARED + SOURCE_UNKNOWN + TARGET_UNKNOWN))
 
 
-class Office31(Dataset):
+class Office31(StandardDataset):
     """Office-31: 31 kinds of office object in three domains (Saenko et al., 2010)."""
 
     domains = ("amazon", "dslr", "webcam")
+    classes = CLASSES
     splits = {
         "open-busto": Split(known=SHARED, source_unknown=SOURCE_UNKNOWN, target_unknown=TARGET_UNKNOWN),
         "open-kase": Split(
@@ -57,6 +58,8 @@ class Office31(Dataset):
         "partial": Split(known=SHARED, source_only=SOURCE_UNKNOWN + TARGET_UNKNOWN),
         "universal": Split(known=SHARED, source_only=SOURCE_UNKNOWN, target_unknown=TARGET_UNKNOWN),
     }
-
-    def load(self, domain: str) -> Domain:
-        return Domain(read_class_folders(self.data / "office31" / domain / "images"))
+    folders = ("office31", "domain_adaptation_images", "Original_images", "office")
+    sizes = {"amazon": (2817,), "dslr": (498,), "webcam": (795,)}
+    archives = (Archive("domain_adaptation_images.tar.gz", checksum="md5:1b536d114869a5a8aa4580b89e9758fb"),)
+    homepage = "https://faculty.cc.gatech.edu/~judy/domainadapt/"
+    credit = "Saenko, Kulis, Fritz and Darrell. Adapting Visual Category Models to New Domains. ECCV 2010"

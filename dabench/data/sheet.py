@@ -1,0 +1,54 @@
+"""A contact sheet: a column per class and a row per domain, so that a mislabelled class stands out."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+
+from dabench.data.cache import cache_folder
+from dabench.data.check import Part
+from dabench.data.decode import decode, strict_decoding
+from dabench.errors import InputError
+from dabench.files import digest, replacing
+
+SAMPLES_PER_CLASS = 2
+MOST_CLASSES = 72
+COLUMNS = 8
+SIDE, GAP, HEADING, MARGIN = 72, 10, 24, 130
+
+
+def sheet_path(subject: str) -> Path:
+    return cache_folder() / "sheets" / f"{digest(subject)}.png"
+
+
+def write_sheet(parts: Sequence[Part], file: Path) -> None:
+    classes = sorted({label for part in parts for label in part.samples}, key=lambda label: (label is None, label))
+    classes = classes[:: math.ceil(len(classes) / MOST_CLASSES)]
+    width, height = SAMPLES_PER_CLASS * SIDE + GAP, HEADING + len(parts) * (SIDE + 2) + GAP
+    size = MARGIN + min(len(classes), COLUMNS) * width, math.ceil(len(classes) / COLUMNS) * height
+    sheet = Image.new("RGB", size, "gainsboro")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+
+    def write(text: str, left: int, middle: int, room: int) -> None:
+        text = " ".join(text.split())
+        while pen.textlength(text, font) > room:
+            text = text[:-1]
+        pen.text((left, middle), text, "black", font, "lm")
+
+    with strict_decoding():
+        for number, label in enumerate(classes):
+            band, column = divmod(number, COLUMNS)
+            left = MARGIN + column * width
+            write("(no label)" if label is None else label, left, band * height + HEADING // 2, width - GAP)
+            for row, part in enumerate(parts):
+                top = band * height + HEADING + row * (SIDE + 2)
+                if column == 0:
+                    write(part.name, GAP, top + SIDE // 2, MARGIN - GAP)
+                for place, item in enumerate(part.samples.get(label, ())):
+                    sheet.paste(Image.fromarray(decode(item, SIDE)), (left + place * SIDE, top))
+    try:
+        with replacing(file) as scratch:
+            sheet.save(scratch)
+    except OSError as error:
+        raise InputError(f"cannot write the contact sheet {file}: {error.strerror}") from None
