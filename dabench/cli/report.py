@@ -43,6 +43,8 @@ def report(
     format = format or by_suffix.get(output.suffix.lower() if output else "", "markdown")
     if format not in SUFFIXES:
         raise unknown_name("format", format, SUFFIXES)
+    if output and output.is_dir():
+        raise InputError(f"--output {output} is a folder")
     if format == "csv" and (view or baseline or published):
         raise InputError("CSV has one row per trial and metric: for --view, --baseline or --published, use json")
     if (figure or every_task) and not (figures or format == "html"):

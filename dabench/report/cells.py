@@ -42,7 +42,8 @@ def task_cell(panel: Panel, series: Series, task: str, read: Reading, digits: in
 def average_cell(panel: Panel, series: Series, read: Reading, digits: int) -> Cell:
     averages = seed_averages(panel, series, read)
     if not averages:
-        return Cell()
+        first, *others = {read(entry) for entry in series.entries}
+        return Cell(GAP_WORDS.get(first, first)) if isinstance(first, str) and not others else Cell()
     cell = summary(averages, series.entries, digits)
     cell.remark = _fewer_seeds(panel, len(averages))
     return cell

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +39,15 @@ def read_entries(results: Folders = (), only: Conditions = ()) -> list[Entry]:
     planned = [
         (plan.suite, trial, store) for store in find_stores(results) for plan in store.plans() for trial in plan.trials
     ]
+    selected = [True] * len(planned)
     for key, wanted in _read_conditions(only).items():
         names = [_names(key, suite, trial) for suite, trial, _ in planned]
         accepted = _alternatives(key, wanted, set().union(*names))
-        planned = [item for item, spellings in zip(planned, names, strict=True) if spellings & accepted]
-    if not planned:
+        selected = [so_far and bool(spelt & accepted) for so_far, spelt in zip(selected, names, strict=True)]
+    if not any(selected):
         raise InputError("--only: no trial matches all of the conditions" if only else "no trial is planned")
     entries: dict[object, Entry] = {}
-    for suite, trial, store in planned:
+    for suite, trial, store in compress(planned, selected):
         entry = Entry(suite, trial, store, store.trial(trial.id).result() if trial.id else None)
         identity = (suite, trial.cell, trial.id, trial.tuned_by)
         entries[identity] = furthest(entries.get(identity, entry), entry)

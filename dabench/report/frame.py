@@ -44,7 +44,9 @@ def long_rows(entries: Iterable[Entry], select: Selector, metrics: Sequence[str]
     for entry in entries:
         trial = entry.trial
         selection = select.rule + ("+oracle-tuned" if trial.tuned_by == ORACLE else "")
-        values = [pair for pair in select(entry).metrics.items() if not metrics or pair[0] in metrics]
+        values: list[tuple[Any, Any]] = [
+            pair for pair in select(entry).metrics.items() if not metrics or pair[0] in metrics
+        ]
         for pair in values or [(None, None)]:
             yield entry.suite, *trial.cell, trial.id or None, entry.status, selection, *pair
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from dabench.report.table import Cell, Grid, Row, Table
 
-MOST_LINES = 44
+MOST_LINES = 38
 """Of a float, which cannot break across pages."""
 FLOATS_BETWEEN_FLUSHES = 8
 
@@ -62,7 +62,7 @@ def _character(character: str) -> str:
         return SYMBOLS[character]
     if " " <= character <= "~":
         return character
-    base, *marks = unicodedata.normalize("NFKD", character)
+    base, *marks = list(unicodedata.normalize("NFKD", character))
     if base in GREEK and not marks:
         return f"$\\{GREEK[base]}$"
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:

@@ -25,7 +25,7 @@ def gap_table(panel: Panel, request: Request) -> list[Table]:
         else:
             cells = [average_cell(panel, series, read, request.digits) for read in readings]
         rows.append(Row(series.name, cells))
-    columns = [Column(f"Oracle {TITLES[panel.headline]}"), *(Column(rule, "Lost by") for rule in losses)]
+    columns = [Column("Oracle"), *(Column(rule, "Lost by") for rule in losses)]
     caption = (
         f"{TITLES[panel.headline]} (%) under the oracle, which picks each trial's best checkpoint on the target's "
         f"labels, and the points that each label-free rule loses against it, averaged over "
@@ -37,7 +37,8 @@ def gap_table(panel: Panel, request: Request) -> list[Table]:
 def validator_table(panels: Sequence[Panel], request: Request) -> list[Table]:
     """One row for each panel, over the trials that had more than one checkpoint to choose from."""
     losses, notes = _losses([entry for panel in panels for entry in panel.entries], request)
-    means, worst = [], []
+    means: list[Row] = []
+    worst: list[Row] = []
     for panel in panels:
         entries = [entry for entry in panel.entries if _has_choice(entry, panel.headline)]
         if entries:

@@ -33,7 +33,8 @@ def confusion_matrices(panel: Panel, request: Request) -> Picture | None:
         return None
     names = class_names(panel)
     across = 2 if 16 < len(names) <= MOST_CLASSES_NAMED else 3
-    figure, plots = sheet(list(found), across, PAGE_INCHES / across, aspect=0.9, sharey=True)
+    figure, plots = sheet(list(found), across, PAGE_INCHES / across, aspect=0.75, sharey=True)
+    figure.set_figheight(figure.get_figheight() + 0.045 * min(max(map(len, names)), 30))  # for the upright names
     across = plots[0].get_gridspec().ncols  # type: ignore[union-attr]
     for number, (plot, (labels, predicted, _)) in enumerate(zip(plots, found.values(), strict=True)):
         counts = np.zeros((len(names), len(names)))
@@ -45,8 +46,8 @@ def confusion_matrices(panel: Panel, request: Request) -> Picture | None:
             size, upright = 5 if len(names) > 16 else 6, max(map(len, names)) > 2
             plot.set_xticks(range(len(names)), names, rotation=90 * upright, size=size)
             plot.set_yticks(range(len(names)), names, size=size)
-        plot.tick_params(length=0, labelbottom=number >= len(plots) - across)
-    figure.colorbar(image, ax=plots, label="Share of the true class (%)", shrink=min(across / len(plots), 0.7))
+        plot.tick_params(length=0, labelbottom=number // across == (len(plots) - 1) // across)
+    figure.colorbar(image, ax=plots, label="% of the true class", shrink=min(across / len(plots), 0.7))
     figure.supxlabel("Predicted class", size=8)
     figure.supylabel("True class", size=8)
     return finish(figure, "confusion", panel.title, f"Confusion matrices. {_pooled(panel, request)}")
@@ -77,7 +78,8 @@ def embeddings(panel: Panel, request: Request) -> Picture | None:
     for series in panel.series:
         entry = min(series.entries, key=lambda entry: (entry.status != "done", entry.trial.seed))
         if entry.status == "done" and (embedding := _embed(entry)):
-            found[series.name + (f", seed {entry.trial.seed}" if len(panel.seeds) > 1 else "")] = embedding
+            other_seed = f", seed {entry.trial.seed}" if entry.trial.seed != panel.seeds[0] else ""
+            found[series.name + other_seed] = embedding
     if not found:
         return None
     names = class_names(panel)
@@ -86,21 +88,26 @@ def embeddings(panel: Panel, request: Request) -> Picture | None:
     palette = _palette(len(names), panel.is_open)
     handles = {}
     for by_domain, by_class, (points, in_target, labels) in zip(plots[::2], plots[1::2], found.values(), strict=True):
-        for name, side, colour, marker in (("Source", ~in_target, 0, "o"), ("Target", in_target, 1, "^")):
+        for name, side, colour, marker in (
+            ("Source", ~in_target, "#332288", "o"),
+            ("Target", in_target, "#ddaa33", "^"),
+        ):
             style = {"s": 5, "marker": marker, "linewidths": 0, "alpha": 0.8}
-            handles[name] = by_domain.scatter(*points[side].T, color=COLOURS[colour], **style)  # type: ignore[arg-type]
+            handles[name] = by_domain.scatter(*points[side].T, color=colour, **style)  # type: ignore[arg-type]
             by_class.scatter(*points[side].T, color=palette[labels[side]], **style)  # type: ignore[arg-type]
         for plot in (by_domain, by_class):
             plot.set(xticks=[], yticks=[])
             plot.spines[:].set(visible=True, color="0.8")
     for name, shade in zip(names, palette, strict=False) if len(names) <= MOST_CLASSES_IN_LEGEND else ():
         handles[f"{name} "] = plots[0].scatter([], [], color=shade, marker="s", s=8)
+    if any((labels < 0).any() for _, _, labels in found.values()):
+        handles["No label"] = plots[0].scatter([], [], color=palette[-1], marker="s", s=8)
     add_legend(figure, handles)
     caption = (
-        "t-SNE of the features of a sample of source (circles) and target (triangles) images at the last step, "
-        "coloured by domain and by true class. Unknown images are black, and unlabelled ones grey."
+        "t-SNE of the last step's features of a sample of source (circles) and target (triangles) images, "
+        f"coloured by domain and by true class. Task {panel.short(panel.tasks[0])}, seed {panel.seeds[0]}."
     )
-    return finish(figure, "tsne", panel.title, f"{panel.short(panel.tasks[0])}: {caption}")
+    return finish(figure, "tsne", panel.title, caption)
 
 
 def _embed(entry: Entry) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
@@ -135,7 +142,7 @@ def _predictions(panel: Panel, request: Request) -> Iterator[tuple[str, Predicti
         parts = []
         for entry in series.entries:
             chosen = request.select(entry).evaluation
-            outputs = chosen and chosen.metrics and read_arrays(entry, f"step-{chosen.step}")
+            outputs = read_arrays(entry, f"step-{chosen.step}") if chosen and chosen.metrics else None
             if outputs and (labels := read_arrays(entry, "labels")):
                 arrays = (labels["labels"], outputs["predicted"], outputs["unknown_score"])
                 parts.append([array[labels["labels"] >= 0] for array in arrays])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from dabench.report import captions
 from dabench.report.cells import average_cell, counted, metric_reading
@@ -29,7 +29,7 @@ def learning_curves(panel: Panel, request: Request) -> Picture | None:
         if (curve := _curve(series, task, metric))
     }
     tasks = list(dict.fromkeys(task for task, _ in curves))
-    if not tasks:
+    if not any(len(steps) > 1 for steps, _ in curves.values()):
         return None
     figure, plots = sheet(list(map(panel.short, tasks)))
     drawn = [series for series in panel.series if any((task, series) in curves for task in tasks)]
@@ -44,7 +44,8 @@ def learning_curves(panel: Panel, request: Request) -> Picture | None:
     figure.supxlabel("Step", size=8)
     figure.supylabel(f"Target {_lower(TITLES[metric])} (%)", size=8)
     add_legend(figure, {series.name: lines[series] for series in drawn})
-    caption = f"{TITLES[metric]} at each evaluation. {captions.seeds(panel.of_task(tasks[0]))}"
+    caption = f"{TITLES[metric]} at each evaluation. {captions.seeds(panel, spread=False)}"
+    caption += " A band is ± the sample standard deviation." * (len(panel.seeds) > 1)
     return finish(figure, "curves", panel.title, f"{caption} A method with a gap in a task has no curve there.")
 
 
@@ -79,7 +80,7 @@ def grid_sweeps(panel: Panel, request: Request) -> Picture | None:
     ]
     if not sweeps:
         return None
-    figure, plots = sheet([name for name, _, _ in sweeps])
+    figure, plots = sheet([name for name, _, _ in sweeps], aspect=0.8 if len(sweeps) == 1 else 1)
     for plot, (_, axis, points) in zip(plots, sweeps, strict=True):
         _draw_sweep(plot, axis, [point for point in points if axis in point[0]])
     figure.supylabel(f"Target {_lower(TITLES[metric])} (%)", size=8)
@@ -103,15 +104,19 @@ def _draw_sweep(plot: Axes, axis: str, points: list[Point]) -> None:
         lines[others].append((position, np.nan if cell.value is None else cell.value, cell.deviation or np.nan))
     scattered = len(lines) > len(points) / 2
     for number, (label, line) in enumerate(lines.items()):
-        style = line_style(0 if scattered else number) | ({} if numeric else {"linestyle": "none"})
+        style = line_style(0 if scattered else number)
+        if not numeric:
+            style["linestyle"] = "none"
         plot.errorbar(*np.array(sorted(line)).T, label=f" {label}", capsize=2, elinewidth=0.7, **style)
     if len(lines) > 1 and not scattered:
-        plot.legend()
+        plot.legend(loc="upper center", bbox_to_anchor=(0.5, -0.25), ncols=2, columnspacing=1, handletextpad=0.2)
     ticks = sorted(set(positions))
     if numeric and ticks[-1] >= 10 * (smallest := min(filter(None, map(abs, ticks)))):
         plot.set_xscale("log") if ticks[0] > 0 else plot.set_xscale("symlog", linthresh=smallest, linscale=0.5)
+        if ticks[0] > 0 and ticks[-1] <= 100 * smallest:
+            plot.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         plot.minorticks_off()
         plot.xaxis.set_major_formatter("{x:g}")
-    if not numeric or len(ticks) <= MOST_TICKS:
+    if not numeric or (len(ticks) <= MOST_TICKS and (len(lines) == 1 or not scattered)):
         plot.set_xticks(ticks, [f"{tick:g}" for tick in ticks] if numeric else names)
     plot.set_xlabel(axis)

@@ -71,9 +71,9 @@ class Space:
 
     def _encode(self, point: Point) -> dict[str, Any] | None:
         """None for a point outside the space, as the defaults may be."""
-        params = {}
+        params: dict[str, Any] = {}
         for name, value in point.items():
-            search = self.declared[name].search or ()
+            search = self.declared[name].search
             if isinstance(search, list) and value in search:
                 params[name] = search.index(value)
             elif isinstance(search, tuple) and isinstance(value, int | float) and search[0] <= value <= search[1]:

@@ -1,0 +1,137 @@
+import shutil
+import tomllib
+
+import pytest
+from support import run_here, save_suite, small_suite
+
+import dabench
+from dabench.report.document import Report
+from dabench.tuning.space import Space
+
+PLUGIN = """
+import dabench
+from dabench_plugins.methods.source_only import SourceOnly
+
+class Scaled(SourceOnly):
+    scale: float = dabench.option(1.0, search=(0.5, 50.0))
+    flavour: str = dabench.option("a", search=["a", "b"])
+
+    def predict(self, images):
+        prediction = super().predict(images)
+        broken = float("nan") if self.flavour == "b" and self.scale > 5 else 1
+        return prediction._replace(logits=prediction.logits * self.scale * broken)
+
+@dabench.hookimpl
+def dabench_methods():
+    return {"scaled": Scaled}
+"""
+TINY = {"steps": 1, "batch_size": 2}
+
+
+class Options:
+    rate: float = dabench.option(0.0, ge=0, search=(0.001, 1.0))
+    width: int = dabench.option(4, search=(2, 8))
+    layers: list[int] = dabench.option([1], search=[[1], [1, 2]])
+    other: float = dabench.option(1.0)
+
+
+@pytest.fixture
+def suite(tmp_path, photos):
+    """A suite file whose paths are relative to it."""
+    shutil.copytree(photos, tmp_path / "project" / "photos")
+    (tmp_path / "project" / "scaled.py").write_text(PLUGIN)
+    methods = ["source-only", "scaled", {"name": "scaled", "label": "plain", "options": {"flavour": "a"}}]
+    return save_suite(
+        tmp_path / "project" / "demo.toml", small_suite("photos", methods, train=TINY, plugins=["scaled.py"])
+    )
+
+
+def tune(suite, tmp_path, **arguments):
+    defaults = {"results": tmp_path / "search", "devices": "cpu", "tracking": False, "foreground": True}
+    return dabench.tune(suite, **defaults | arguments)
+
+
+def test_proposals_keep_to_the_declared_space_and_learn():
+    space = Space(Options, {"rate": 0.0, "width": 4, "layers": [1], "other": 1.0}, set())
+    history = [(space.defaults, -9.0)]
+    while len(history) < 32:
+        history += [(point, -abs(point["rate"] - 0.5)) for point in space.propose(history, 4, seed=0)]
+    points = [point for point, _ in history[1:]]
+    assert all(0.001 <= p["rate"] <= 1 and p["width"] in range(2, 9) and p["layers"] in ([1], [1, 2]) for p in points)
+    assert sum(score for _, score in history[-8:]) > sum(score for _, score in history[1:9])
+    assert space.propose(history, 2, seed=0) == space.propose(history, 2, seed=0) != space.propose(history, 2, seed=1)
+
+
+@pytest.mark.parametrize("search", [(-1.0, 1.0), (2.0, 1.0), (1.0, 2.0, 3.0), []])
+def test_a_wrong_search_space_is_named(search):
+    class Wrong:
+        weight: float = dabench.option(1.0, ge=0, search=search)
+
+    with pytest.raises(dabench.InputError, match="the search space of 'weight'"):
+        Space(Wrong, {"weight": 1.0}, set())
+
+
+def test_a_search_resumes_and_writes_a_suite_that_runs(suite, tmp_path):
+    output = tmp_path / "elsewhere" / "tuned.toml"
+    short = tune(suite, tmp_path, budget=2, select="entropy", output=output)
+    earlier = {path: path.stat().st_mtime_ns for path in (tmp_path / "search").rglob("result.json")}
+    tuning = tune(suite, tmp_path, budget=6, select="entropy", output=output)
+    assert earlier and earlier == {path: path.stat().st_mtime_ns for path in earlier}
+    assert [len(choice.candidates) for choice in tuning.choices] == [6, 6]
+    free, plain = tuning.choices
+    assert free.candidates[:2] == short.choices[0].candidates
+    assert free.candidates[0][0] == {"scale": 1.0, "flavour": "a"}
+    assert [score is None for _, score in free.candidates] == [
+        point["flavour"] == "b" and point["scale"] > 5 for point, _ in free.candidates
+    ]
+    assert plain.options == {"scale": max(point["scale"] for point, _ in plain.candidates)}  # the most confident
+    assert tuning.ok
+
+    assert tomllib.loads(output.read_text())["benchmarks"][0]["methods"] == [
+        "source-only",
+        {"name": "scaled", "options": free.options, "tuned_by": "entropy"},
+        {"name": "scaled", "label": "plain", "options": {"flavour": "a", **plain.options}, "tuned_by": "entropy"},
+    ]
+    assert len(run_here(output, tmp_path / "search").trained) == 1  # the winners are trials of the search
+
+
+def test_oracle_tuning_stays_marked(suite, tmp_path):
+    output = tmp_path / "tuned.toml"
+    tune(suite, tmp_path, budget=2, select="oracle", output=output, only=["method=plain"])
+    run_here(output, tmp_path / "runs", only=["method=plain"])
+    for folder in ("search", "runs"):
+        rows = Report(tmp_path / folder).tables()[0].grids[0].rows
+        assert {"oracle-tuned" in row.label for row in rows if row.label.startswith("plain")} == {True}
+
+
+def test_target_labels_and_trial_seeds_leave_the_search_alone(suite, tmp_path):
+    def search(**arguments):
+        return tune(suite, tmp_path, budget=2, only=["method=plain"], **arguments).choices[0]
+
+    before = search()
+    assert before.rule == "im"
+    assert [point for point, _ in search(set=["seeds=[7]"]).candidates] == [point for point, _ in before.candidates]
+    field = suite.parent / "photos" / "field"
+    for old, new in (("cat", "spare"), ("dog", "cat"), ("spare", "dog")):
+        (field / old).rename(field / new)
+    assert search() == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"select": "source-val"}, "source_holdout"),
+        ({"select": "entrpy"}, "Did you mean 'entropy'"),
+        ({"select": "last"}, "not options"),
+        ({"budget": 0}, "budget"),
+        ({"only": ["method=source-only"]}, "nothing to tune"),
+        ({"set": ["scaled.scale=2", "flavour=a"]}, "nothing to tune"),
+        ({"output": "demo.toml"}, "the suite to be tuned"),
+        ({"output": "scaled.py"}, "did not write it"),
+    ],
+)
+def test_wrong_input_is_refused_before_any_training(suite, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(suite.parent)
+    with pytest.raises(dabench.InputError, match=message):
+        tune(suite, tmp_path, **arguments)
+    assert not (tmp_path / "search").exists()
