@@ -35,7 +35,8 @@ class _Block:
     seeds: list[int]
     train: dict[str, Any]
 
-    def __len__(self) -> int:
+    @property
+    def size(self) -> int:
         return len(self.benchmark.tasks) * count_variants(self.methods) * len(self.backbones) * len(self.seeds)
 
 
@@ -43,7 +44,7 @@ def expand(source: SuiteSource, data: Path | None, only: Assignments = (), set: 
     expansion = _Expansion(source, data, Filter(only), Settings(set))
     with located(source.where):
         blocks = expansion.read_blocks()
-        if (count := sum(block.__len__() for block in blocks)) > MOST_TRIALS:
+        if (count := sum(block.size for block in blocks)) > MOST_TRIALS:
             raise InputError(f"it expands to {count:,} trials, and the limit is {MOST_TRIALS:,}")
         for block in blocks:
             with located(block.where):

@@ -71,8 +71,7 @@ class Trainer:
         source_view = method.source_view if shown.source else None
         target_views = method.target_views if shown.target else ()
         self.inputs = StepInputs(self.feed, self.seed, self.step, source_view, target_views)
-        capture = self.runtime.graph and self.device.type == "cuda"
-        self.replay = Replay(self.take_step, method, self._compile, capture)
+        self.replay = Replay(self.take_step, method, self._compile, self.runtime.captures)
 
     def take_step(self) -> Terms:
         """All that a graph replays. Nothing here may wait for the device."""

@@ -23,6 +23,10 @@ class Runtime:
     compile: bool = False
     deterministic: bool = False
 
+    @property
+    def captures(self) -> bool:
+        return self.graph and self.device == "cuda"
+
     def apply(self) -> None:
         """Set torch's process-wide switches, whatever an earlier trial left them at."""
         torch.set_num_threads(self.threads)

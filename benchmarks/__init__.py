@@ -1,0 +1,1 @@
+"""Times dabench beside a conventional training loop. Run `python -m benchmarks --help`."""

@@ -1,0 +1,156 @@
+"""What is measured. Each section takes a scratch folder and returns rows."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import ON_GPU, WORKER_COUNTS, Row, compare, probe, run_module, save_suite
+from dabench.records.schema import Plan
+from dabench.records.store import Store
+from dabench.suite.expand import expand
+from dabench.suite.read import read_suite
+from dabench_plugins.methods import CLASSES as METHODS
+
+CONVNET = "resnet50.tv_in1k" if ON_GPU else "resnet18.tv_in1k"
+VIT = "vit_small_patch16_224.augreg_in21k_ft_in1k"
+STEPS = {"warm_up": 20, "steps": 100} if ON_GPU else {"warm_up": 2, "steps": 4}
+OPEN_SET_METHODS = ("kase", "osbp", "ovanet")
+DIGITS = {"steps": 1500, "batch_size": 32, "optimizer": "adam", "lr": 1e-3, "schedule": "constant", "eval_every": 500}
+
+
+def office(method: str, backbone: Any, **train: Any) -> dict[str, Any]:
+    split = "open-busto" if method in OPEN_SET_METHODS else "closed"
+    benchmark = {"dataset": "office31", "tasks": ["amazon->webcam"], "split": split}
+    return {"methods": [method], "backbones": [backbone], "train": train, "benchmarks": [benchmark]}
+
+
+def usps_to_mnist(**top_level: Any) -> dict[str, Any]:
+    benchmarks = [{"dataset": "digits", "tasks": ["usps->mnist"]}]
+    return {"methods": ["dann"], "backbones": ["digits_cnn"], "train": DIGITS, "benchmarks": benchmarks} | top_level
+
+
+def run_suite(suite: Path, *options: str, **environment: str) -> tuple[float, int]:
+    """From process start to the table."""
+    results = suite.with_suffix("")
+    training, memory = run_module("dabench", "run", suite, "--results", results, *options, **environment)
+    return training + run_module("dabench", "report", results)[0], memory
+
+
+def backbones(scratch: Path) -> list[Row]:
+    sizes = {CONVNET: 32, VIT: 32 if ON_GPU else 8}
+    requests = {
+        f"DANN step, {name}, {size} + {size} images": {
+            "probe": "step",
+            "suite": office("dann", name, batch_size=size),
+            **STEPS,
+        }
+        for name, size in sizes.items()
+    }
+    requests[f"Evaluating webcam, {CONVNET}"] = {"probe": "evaluation", "suite": office("dann", CONVNET)}
+    requests["Caching amazon and webcam, against one epoch"] = {"probe": "cache", "suite": office("dann", CONVNET)}
+    return compare(requests)
+
+
+def methods(scratch: Path) -> list[Row]:
+    train = {} if ON_GPU else {"image_size": 96, "batch_size": 16}
+    return compare(
+        {f"{name} step": {"probe": "step", "suite": office(name, CONVNET, **train), **STEPS} for name in METHODS}
+    )
+
+
+def streaming(scratch: Path) -> list[Row]:
+    suite, steps = (
+        (office("dann", CONVNET), STEPS)
+        if ON_GPU
+        else (office("dann", CONVNET, image_size=64), {"warm_up": 3, "steps": 20})
+    )
+    requests = [{"probe": "step", "suite": suite, "budget": budget, **steps} for budget in (2**33, 0)]
+    times = probe(requests * 2, as_worker=True)
+    resident, streamed = min(times[::2]), min(times[1::2])
+    return [Row("DANN step, streamed", streamed, note=f"{streamed / resident:.2f} times the resident step")]
+
+
+def suites(scratch: Path) -> list[Row]:
+    data = os.environ["DABENCH_DATA"]
+    run_suite(save_suite(scratch / "warm.toml", usps_to_mnist()), "--set", "steps=1", "--no-tracking")
+    alone = save_suite(scratch / "alone.toml", usps_to_mnist())
+    baselines = tuple(run_module("benchmarks.baseline", alone, data, count)[0] for count in WORKER_COUNTS)
+    four = save_suite(scratch / "four.toml", usps_to_mnist(seeds=[0, 1, 2, 3]))
+    rows = [
+        Row("Digits, DANN, a lone trial", run_suite(alone)[0], baselines),
+        Row("Digits, DANN, per trial of four", run_suite(four)[0] / 4, baselines),
+    ]
+    frozen = office("wdan", {"name": "resnet50.tv_in1k", "frozen": True}, steps=600, eval_every=100)
+    run_suite(save_suite(scratch / "features.toml", frozen), "--no-tracking")
+    frozen_file = save_suite(scratch / "frozen.toml", frozen)
+    whole = run_suite(frozen_file)[0]
+    rows.append(
+        Row("A frozen WDAN trial", whole, note=f"the trial itself takes {_results(frozen_file)[0].seconds:.1f} s")
+    )
+    return rows + (_gpu_suite(scratch) if ON_GPU else [])
+
+
+def _gpu_suite(scratch: Path) -> list[Row]:
+    suite = save_suite(scratch / "long.toml", office("dann", CONVNET, steps=2500) | {"seeds": list(range(6))})
+    wall = run_suite(suite, "--devices", "0")[0]
+    later = _results(suite)[1:]
+    outside = 1 - sum(result.step_seconds for result in later) / sum(result.seconds for result in later)
+    return [Row("DANN step in a suite of six, all included", wall / 15_000, note=f"{outside:.0%} outside steps")]
+
+
+def _results(suite: Path) -> list[Any]:
+    store = Store(suite.with_suffix(""))
+    return [store.trial(trial.id).result() for trial in store.plans()[0].trials]
+
+
+def commands(scratch: Path) -> list[Row]:
+    rows = [
+        Row(f"dabench {word}", min(run_module("dabench", word)[0] for _ in range(5))) for word in ("--help", "list")
+    ]
+    one = save_suite(
+        scratch / "one.toml", office("dann", {"name": "resnet50.tv_in1k", "frozen": True}, steps=50, eval_every=5)
+    )
+    run_suite(one, "--no-tracking")
+    small, large = (_finished_copy(one, scratch / f"copy{count}.toml", count) for count in (1000, 10_000))
+    rerun = ("dabench", "run", small, "--results", small.with_suffix(""))
+    first = run_module(*rerun)[0]
+    rows.append(
+        Row("Rerunning a finished suite of 1,000 trials", run_module(*rerun)[0], note=f"{first:.1f} s the first time")
+    )
+    return [*rows, Row("A report over 10,000 trials", run_module("dabench", "report", large.with_suffix(""))[0])]
+
+
+def _finished_copy(one: Path, path: Path, count: int) -> Path:
+    """A suite of `count` trials, whose records are all copies of one real trial's."""
+    suite = dict(read_suite(one).content) | {"seeds": list(range(10))}
+    suite["methods"] = [{"name": "dann", "grid": {"weight": [n / 100 for n in range(count // 50)]}}]
+    tasks = ["amazon->webcam", "amazon->dslr", "dslr->webcam", "webcam->dslr", "dslr->amazon"]
+    suite["benchmarks"] = [{"dataset": "office31", "tasks": tasks}]
+    trials = expand(read_suite(save_suite(path, suite)), Path(os.environ["DABENCH_DATA"])).trials
+    store, result = Store(path.with_suffix("")), _results(one)[0].model_dump_json()
+    store.write_plan(Plan(suite=path.stem, trials=trials))
+    for trial in trials:
+        store.trial(trial.id).path.mkdir(parents=True)
+        (store.trial(trial.id).path / "result.json").write_text(result)
+    return path
+
+
+def scale(scratch: Path) -> list[Row]:
+    """An empty cache, a short trial and its table, on Office-31 and on ten distinct copies of each image."""
+    office31, rows = Path(os.environ["DABENCH_DATA"]) / "office31", []
+    for copies in (1, 10):
+        photos = scratch / f"photos{copies}"
+        for file in office31.glob("*/images/*/*.jpg"):
+            folder = photos / file.parts[-4] / file.parent.name
+            folder.mkdir(parents=True, exist_ok=True)
+            for copy in range(copies):  # a byte after the end changes the digest and not the picture
+                (folder / f"{copy}-{file.name}").write_bytes(file.read_bytes() + bytes([copy]))
+        suite = office("dann", CONVNET, steps=10, image_size=224 if ON_GPU else 64)
+        suite["benchmarks"] = [{"dataset": "folders", "path": str(photos), "tasks": ["amazon+dslr->webcam"]}]
+        suite_file = save_suite(scratch / f"scale{copies}.toml", suite)
+        wall, memory = run_suite(suite_file, "--no-tracking", DABENCH_CACHE=str(scratch / f"cache{copies}"))
+        rows.append(Row(f"A cold trial on {4110 * copies:,} images", wall, note=f"{memory / 2**30:.2f} GiB at most"))
+    return rows
+
+
+SECTIONS = {section.__name__: section for section in (backbones, methods, streaming, suites, commands, scale)}
