@@ -62,6 +62,11 @@ def furthest(*copies: Entry) -> Entry:
     )
 
 
+def plain_dataset(trial: Trial) -> str:
+    """Without the note on how this copy differs from the published dataset."""
+    return trial.dataset.partition(" (")[0]
+
+
 def find_stores(results: Folders) -> list[Store]:
     """Each folder given, or the results folders directly inside it."""
     folders: dict[Path, Path] = {}
@@ -101,6 +106,8 @@ def _names(key: str, suite: str, trial: Trial) -> set[str]:
     names = {suite if key == "suite" else str(getattr(trial, key))}
     if key == "task":
         names.add(trial.task.replace("->", "→"))
+    if key == "dataset":
+        names.add(plain_dataset(trial))
     if trial.spec and key in ("method", "backbone"):
         names.add(getattr(trial.spec, key).name)
     return names

@@ -7,6 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 from dabench.report.cells import summary
+from dabench.report.entries import plain_dataset
 from dabench.report.panels import Panel
 from dabench.report.table import Cell, Row
 from dabench.trial import Frozen
@@ -74,5 +75,7 @@ class Sources:
     def _relevant(self) -> list[Publication]:
         """Those on the panel's architecture; if there is none, those on any."""
         trial = self.panel.example
-        found = [table for table in publications() if (table.dataset, table.split) == (trial.dataset, trial.split)]
+        found = [
+            table for table in publications() if (table.dataset, table.split) == (plain_dataset(trial), trial.split)
+        ]
         return [table for table in found if table.backbone == re.split(r"[. ]", trial.backbone)[0]] or found
