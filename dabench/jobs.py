@@ -1,9 +1,8 @@
 """What a suite hands to execution."""
 
+import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import cloudpickle
 
 from dabench.data.index import ImageIndex
 from dabench.data.tasks import Task
@@ -19,10 +18,15 @@ class MethodSource:
     plugin_files: tuple[Path, ...] = ()
     pickled: bytes | None = None
     """The class itself, where it was passed to the Python API."""
+    original: type | None = field(default=None, compare=False)
+    """That class, in its own process. Unpickling it there would cut its functions off from their globals."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"original": None}
 
     def load(self) -> type:
         if self.pickled:
-            return cloudpickle.loads(self.pickled)
+            return self.original or pickle.loads(self.pickled)
         return Registry(self.plugin_files).load("method", self.name)
 
 

@@ -16,12 +16,12 @@ def list_plugins(
 ) -> None:
     """Show the methods, datasets and validators, with their options."""
     from dabench.catalogue import describe
-    from dabench.registry import KINDS, Registry
+    from dabench.registry import KINDS, Registry, explain
 
     registry = Registry(plugin or ())
     valid = [name for kind in KINDS for name in (f"{kind}s", *registry.entries[kind])]
     if what and what not in valid:
-        raise unknown_name("name", what, valid)
+        raise InputError("\n".join([str(unknown_name("name", what, valid)), *registry.problems]))
     problems = list(registry.problems)
     for kind in KINDS:
         names = [name for name in registry.entries[kind] if what in (None, f"{kind}s", name)]
@@ -32,6 +32,9 @@ def list_plugins(
                 description = describe(registry, kind, name)
             except InputError as error:
                 problems.append(str(error))
+                continue
+            except Exception as error:
+                problems.append(f"the {kind} {name!r} is broken: {explain(error)}")
                 continue
             print(f"  {name}: {description.summary}")
             for fact, values in description.facts.items():

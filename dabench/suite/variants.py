@@ -2,21 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
-from typing import Any
-
-import cloudpickle
+from typing import Any, cast
 
 from dabench.api.method import Method
-from dabench.api.options import declared_options, resolve_options
+from dabench.api.options import declared_options, options_model, resolve_options
 from dabench.api.recipe import Recipe
+from dabench.class_transport import pickle_class
 from dabench.code_digest import code_digest
 from dabench.errors import InputError, located, unknown_name
 from dabench.jobs import MethodSource
-from dabench.registry import BrokenPlugin, Registry
+from dabench.registry import BrokenPlugin, Registry, explain
 from dabench.suite.schema import MethodEntry
 from dabench.trial import MethodSpec
 from dabench.validation import validate
@@ -87,7 +86,7 @@ class VariantReader:
 
     def _load_method(self, name: str | type) -> tuple[MethodSource, type[Method], str, str]:
         if isinstance(name, type):
-            source, cls = MethodSource(name.__name__, pickled=cloudpickle.dumps(name)), name
+            source, cls = MethodSource(name.__name__, pickled=pickle_class(name), original=name), name
         else:
             source = MethodSource(name, self.registry.files)
             try:
@@ -96,4 +95,10 @@ class VariantReader:
                 return source, Method, "broken", str(error)
         if not (isinstance(cls, type) and issubclass(cls, Method)):
             raise InputError(f"the method {source.name!r} is not a subclass of dabench.Method")
-        return source, cls, code_digest(cls), ""
+        try:
+            if not isinstance(cls.recipe, Recipe):
+                raise TypeError("its `recipe` must be a dabench.Recipe")
+            options_model(cast(Hashable, cls)).model_rebuild()
+            return source, cls, code_digest(cls), ""
+        except Exception as error:  # faults in its declarations, which importing it does not show
+            return source, Method, "broken", f"the method {source.name!r} is broken: {explain(error)}"

@@ -2,55 +2,43 @@
 
 import linecache
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from types import FrameType
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dabench.registry import is_plugin_code
-from dabench.training.python_state import Place, PythonState
+from dabench.registry import Line, is_plugin_code, own_line
+from dabench.training import obstacles
+from dabench.training.python_state import Place, PythonState, spell
 
 T = TypeVar("T")
-
-READS = "reads a tensor's value in Python; keep it a tensor and use `torch.where` in place of `if`"
-SHAPES = "makes a tensor whose shape depends on values; multiply by a mask, or use `masked_mean`"
-UPLOADS = "makes a tensor from Python data at every step; make it once in `build`, as an `nn.Buffer`"
-WAITS = "waits for the device to check its result; use an `_ex` variant, or move it to `refresh`"
-VARIES = "runs other operations or constants from one step to the next; use `batch.step` or `batch.progress`"
-KEEPS = (
-    "changes {name}, which a replayed graph would not; use `batch.step`, torch's random numbers, "
-    "or an `nn.Buffer` updated in place"
-)
-_FUNCTIONS = {
-    **dict.fromkeys(["item", "tolist", "numpy", "cpu", "__bool__", "__float__", "__int__", "__index__"], READS),
-    **dict.fromkeys(["__array__", "__format__", "__repr__", "equal", "allclose"], READS),
-    **dict.fromkeys(["tensor", "new_tensor"], UPLOADS),
-}
-_OPERATIONS = {
-    **dict.fromkeys(["nonzero", "masked_select", "bincount", "_unique2", "unique_dim"], SHAPES),
-    **dict.fromkeys(["_linalg_check_errors", "_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_pinv"], WAITS),
-}
 
 
 @dataclass(frozen=True)
 class Obstacle:
-    line: tuple[str, int] | None
+    line: Line | None
     reason: str
 
     def __str__(self) -> str:
         if self.line is None:
             return f"the step {self.reason}"
         file, number = self.line
-        return f"{file}:{number} `{linecache.getline(file, number).strip()}` {self.reason}"
+        code = linecache.getline(file, number).strip()
+        return f"{file}:{number} {f'`{code}` ' if code else ''}{self.reason}"
 
 
 class StepWatch:
-    """Watches real training steps, and changes nothing in them. The first may set things up."""
+    """Watches real training steps, and changes nothing in them. The first may set things up.
+
+    A step that reads no tensor, clock or entropy, and leaves its Python state as it found it, will do the
+    same for ever. That holds until something else changes that state: see `is_stale`.
+    """
 
     STEPS = 3
 
@@ -58,7 +46,12 @@ class StepWatch:
         self.method = method
         self.steps = 0
         self.obstacle: Obstacle | None = None
-        self._trace: list[tuple[str, tuple[str, int] | None]] = []
+        self.function = ""
+        """The torch function that is running."""
+        self.on_accelerator = any(not parameter.is_cpu for parameter in method.parameters())
+        self._trace: list[tuple[str, Line]] = []
+        self._state: PythonState | None = None
+        self._changed: Place | None = None
 
     @property
     def finished(self) -> bool:
@@ -66,31 +59,48 @@ class StepWatch:
 
     def run(self, step: Callable[[], T]) -> T:
         self.steps += 1
-        if self.steps == 1:
+        if self.steps == 1 or (self.obstacle and not self._changed):
             return step()
-        before, previous, self._trace = PythonState(self.method), self._trace, []
-        finder = _ChangeFinder(self.method, before)
-        tracer = sys.gettrace()
-        if self.obstacle and self.obstacle.line is None:  # slow, so only once there is a change to find
-            sys.settrace(finder.on_event)
-        try:
-            with _Functions(self), _Operations(self):
+        before = PythonState(self.method)
+        if self.obstacle and self._changed:  # tracing lines is slow, so only once there is a change to find
+            finder = _ChangeFinder(self.method, before, self._changed)
+            with _hooked(sys.gettrace, sys.settrace, finder.on_event):
                 result = step()
-        finally:
-            sys.settrace(tracer)
-        if changed := PythonState(self.method).changed_since(before):
-            self.found(Obstacle(finder.culprit, KEEPS.format(name=_name(changed[0]))))
-        elif previous and previous != self._trace:
-            lines = (new[1] for old, new in zip(previous, self._trace, strict=False) if old != new)
-            self.found(Obstacle(next(lines, None), VARIES))
+            self.obstacle, self._changed = Obstacle(finder.culprit, self.obstacle.reason), None
+            return result
+        previous, self._trace = self._trace, []
+        with _Functions(self), _Operations(self), _hooked(sys.getprofile, sys.setprofile, self._on_call):
+            result = step()
+        self._state = PythonState(self.method)
+        if self.obstacle:
+            return result
+        if changed := self._state.changed_since(before):
+            self._changed = changed[0]
+            self.obstacle = Obstacle(None, obstacles.KEEPS.format(name=spell(changed[0])))
+        elif self.steps > 2 and previous != self._trace:
+            shorter, longer = sorted([previous, self._trace], key=len)
+            lines = (entry[1] for entry, other in zip_longest(longer, shorter) if entry != other)
+            self.obstacle = Obstacle(next(lines), obstacles.VARIES)
         return result
 
-    def found(self, obstacle: Obstacle) -> None:
-        if self.obstacle is None or self.obstacle.line is None:
-            self.obstacle = obstacle
+    def is_stale(self) -> bool:
+        """Whether the method's Python state has changed since a step was found safe."""
+        if self.obstacle or self._state is None:
+            return False
+        return any(owner != "<random>" for owner, _ in PythonState(self.method).changed_since(self._state))
 
-    def record(self, operation: str) -> None:
-        self._trace.append((operation, _author_line()))
+    def found(self, reason: str | None) -> None:
+        """Note an obstacle at the author's line that is running. The core's own lines have none."""
+        if reason and not self.obstacle and (line := _author_line()):
+            self.obstacle = Obstacle(line, reason)
+
+    def record(self, operation: str, arguments: object) -> None:
+        if line := _author_line():
+            self._trace.append((operation + _describe(arguments), line))
+
+    def _on_call(self, frame: FrameType, event: str, function: Any) -> None:
+        if event == "c_call" and function.__name__ in obstacles.SUSPECT_BUILTINS:
+            self.found(obstacles.in_builtin(function, called_by_author=_is_authors(frame)))
 
 
 class _Functions(TorchFunctionMode):
@@ -101,10 +111,10 @@ class _Functions(TorchFunctionMode):
         self.watch = watch
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        reason = _FUNCTIONS.get(getattr(func, "__name__", ""))
-        if reason and (line := _author_line()):
-            self.watch.found(Obstacle(line, reason))
-        return func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        self.watch.function = getattr(func, "__name__", "")
+        self.watch.found(obstacles.in_function(self.watch.function, args, kwargs))
+        return func(*args, **kwargs)
 
 
 class _Operations(TorchDispatchMode):
@@ -113,35 +123,44 @@ class _Operations(TorchDispatchMode):
         self.watch = watch
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = func.overloadpacket.__name__, kwargs or {}
-        reason = _OPERATIONS.get(name)
-        if name == "index" and any(i is not None and i.dtype == torch.bool for i in args[1]):
-            reason = SHAPES
-        if name == "lift_fresh" and args[0].dim() > 0:
-            reason = UPLOADS
-        if reason:
-            self.watch.found(Obstacle(_author_line(), reason))
+        kwargs = kwargs or {}
+        self.watch.found(obstacles.in_operator(func, args, kwargs, self.watch.function))
         if func.namespace == "aten":
-            self.watch.record(f"{name}{_describe([args, list(kwargs.values())])}")
-        return func(*args, **kwargs)
+            self.watch.record(func.__name__, [args, list(kwargs.values())])
+        result = func(*args, **kwargs)
+        if self.watch.on_accelerator:
+            self.watch.found(obstacles.on_host(func, args, result))
+        return result
 
 
 class _ChangeFinder:
-    """A line tracer that stops at the first line of a plugin after which its Python state differs."""
+    """A line tracer that stops at the first of the author's lines after which a place differs."""
 
-    def __init__(self, method: nn.Module, before: PythonState) -> None:
-        self.method, self.before = method, before
-        self.line: tuple[str, int] | None = None
-        self.culprit: tuple[str, int] | None = None
+    def __init__(self, method: nn.Module, before: PythonState, place: Place) -> None:
+        self.method, self.before, self.place = method, before, place
+        self.line: Line | None = None
+        self.culprit: Line | None = None
 
     def on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if self.culprit or not is_plugin_code(frame.f_code.co_filename):
+        if self.culprit or not _is_authors(frame):
             return None
-        if self.line and PythonState(self.method).changed_since(self.before):
+        if self.line and self.place in PythonState(self.method).changed_since(self.before):
             self.culprit = self.line
-        current = frame.f_back if event == "return" else frame
-        self.line = _author_line(current)
+        self.line = _author_line(frame.f_back if event == "return" else frame)
         return self.on_event
+
+
+@contextmanager
+def _hooked(get_hook: Callable[[], Any], set_hook: Callable[[Any], None], hook: Any) -> Iterator[None]:
+    """Set one of the interpreter's hooks, unless a debugger or profiler has it."""
+    if get_hook() is not None:
+        yield
+        return
+    set_hook(hook)
+    try:
+        yield
+    finally:
+        set_hook(None)
 
 
 def _describe(value: object) -> str:
@@ -152,18 +171,18 @@ def _describe(value: object) -> str:
     return repr(value)
 
 
-def _author_line(frame: FrameType | None = None) -> tuple[str, int] | None:
-    """The innermost line of plugin code that is running inside the watched step."""
+def _is_authors(frame: FrameType) -> bool:
+    return is_plugin_code(frame.f_code.co_filename) or frame.f_globals.get("__name__") == "__main__"
+
+
+def _author_line(frame: FrameType | None = None) -> Line | None:
+    """The author's line that is running inside the watched step."""
     frame = frame or sys._getframe()
+    lines: list[Line] = []
     while frame and frame.f_code is not StepWatch.run.__code__:
-        if is_plugin_code(frame.f_code.co_filename):
-            return frame.f_code.co_filename, frame.f_lineno
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return None  # an import happens once, whatever it does
+        if _is_authors(frame):
+            lines.insert(0, (frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
-    return None
-
-
-def _name(place: Place) -> str:
-    owner, name = place
-    if owner == "<random>":
-        return name
-    return f"`{name}`" if owner.startswith("<") else f"`{'.'.join(filter(None, ['self', owner, name]))}`"
+    return own_line(lines)

@@ -1,94 +1,185 @@
 """What a method keeps outside its tensors' values: a graph would freeze it, and a checkpoint must save it."""
 
-import io
-import pickle
 import random
+import sys
 import types
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dabench.code_digest import global_names
-from dabench.registry import is_plugin_code
+from dabench.registry import is_installed, is_plugin_code
 
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
-_BY_IDENTITY = (nn.Module, type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
+_ATOMS = (types.NoneType, int, float, complex, str, bytes, np.generic, np.dtype, torch.dtype, torch.device)
+LARGEST_TENSOR_READ = 1024
 
 Place = tuple[str, str]
 """Where a value lives: a submodule's path and an attribute, or "<owner>" and a name for all else."""
 
 
-class _Fingerprint(pickle.Pickler):
-    """Pickles a value for comparison only, with tensors standing for their addresses."""
-
-    def persistent_id(self, value: object) -> object:
-        if isinstance(value, torch.Tensor):
-            return id(value), value.data_ptr()
-        if isinstance(value, types.GeneratorType):
-            frame = value.gi_frame
-            return repr(frame and (frame.f_lasti, frame.f_locals))
-        return id(value) if isinstance(value, _BY_IDENTITY) else None
-
-
 class PythonState:
     def __init__(self, method: nn.Module) -> None:
-        # The values are held so that no new tensor can take the address of an old one.
-        self.values = dict(_values(method))
-        self.fingerprints = {place: _fingerprint(value) for place, value in self.values.items()}
+        walk = _Walk(method)
+        self.values: dict[Place, Any] = {}
+        self.fingerprints: dict[Place, object] = {}
+        self.loose: dict[Place, list[Tensor]] = {}
+        """Tensors that are not the method's parameters or buffers, so that torch neither moves nor trains them."""
+        for place, value in walk.places():
+            self.values[place] = value
+            self.fingerprints[place], loose = walk.examine(value)
+            if loose:
+                self.loose[place] = loose
+        self._held = walk.held  # so that no new object can take the address of an old one
 
     def changed_since(self, earlier: "PythonState") -> list[Place]:
-        places = self.fingerprints.keys() | earlier.fingerprints.keys()
-        return sorted(p for p in places if self.fingerprints.get(p) != earlier.fingerprints.get(p))
+        places = earlier.fingerprints | self.fingerprints
+        return [place for place in places if self.fingerprints.get(place) != earlier.fingerprints.get(place)]
 
 
-def _fingerprint(value: object) -> bytes:
-    if value is None or isinstance(value, int | float | str):
-        return repr(value).encode()
-    buffer = io.BytesIO()
-    pickler = _Fingerprint(buffer)
-    pickler.fast = True  # no memo, so equal values give equal bytes
-    try:
-        pickler.dump(value)
-    except Exception:  # anything can be an attribute
-        return repr(value).encode()
-    return buffer.getvalue()
+def spell(place: Place) -> str:
+    """A place as its author would write it."""
+    owner, name = place
+    if owner == "<random>":
+        return name
+    if owner.startswith("<") and owner != "<tensor>":
+        return f"`{name}`"
+    return f"`{'.'.join(part for part in ('self', owner, name) if part not in ('', '<tensor>'))}`"
 
 
-def _values(method: nn.Module) -> Iterator[tuple[Place, Any]]:
-    yield ("<random>", "Python's generator"), random.getstate()
-    yield ("<random>", "NumPy's generator"), np.random.get_state()
-    classes: set[type] = set()
-    for path, module in method.named_modules():
-        classes.update(type(module).__mro__)
-        for name, value in vars(module).items():
-            if name not in _TORCH_ATTRIBUTES:
-                yield (path, name), value
-        for name, tensor in (*module.named_buffers(recurse=False), *module.named_parameters(recurse=False)):
-            yield ("<tensor>", f"{path}.{name}".lstrip(".")), (tensor, tensor.requires_grad)
-    for cls in classes:
-        functions = [value for value in vars(cls).values() if isinstance(value, types.FunctionType)]
-        if any(is_plugin_code(function.__code__.co_filename) for function in functions):
-            yield from _shared_values(cls, functions)
+class _Walk:
+    """Finds the values that a method's code can reach, and reduces each to something that can be compared."""
 
+    def __init__(self, method: nn.Module) -> None:
+        self.modules = dict(method.named_modules())
+        self.tensors = {
+            f"{path}.{name}".lstrip("."): tensor
+            for path, module in self.modules.items()
+            for name, tensor in (*module._buffers.items(), *module._parameters.items())
+            if tensor is not None
+        }
+        self.registered = set(map(id, (*self.modules.values(), *self.tensors.values())))
+        own_classes = (cls for cls in type(method).__mro__ if cls not in nn.Module.__mro__)
+        self.packages = {cls.__module__.partition(".")[0] for cls in own_classes} - {"dabench", "torch"}
+        self.code: list[Any] = []
+        self.met_code: set[int] = set()
+        self.held: list[object] = []
 
-def _shared_values(cls: type, functions: list[types.FunctionType]) -> Iterator[tuple[Place, Any]]:
-    """Class attributes, and the globals and closure variables that the class's code can reach."""
-    yield from (((f"<{cls.__name__}>", name), value) for name, value in vars(cls).items() if name[:2] != "__")
-    seen = set()
-    while functions:
-        function = functions.pop()
-        if function in seen or not is_plugin_code(function.__code__.co_filename):
-            continue
-        seen.add(function)
-        names = global_names(function.__code__)
-        reached = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    def places(self) -> Iterator[tuple[Place, Any]]:
+        yield ("<random>", "Python's generator"), hash(random.getstate()[1])
+        yield ("<random>", "NumPy's generator"), np.random.get_state(legacy=False)
+        for path, module in self.modules.items():
+            self._meet(type(module))
+            yield from (((path, name), value) for name, value in vars(module).items() if name not in _TORCH_ATTRIBUTES)
+            yield ("<tensor>", f"{path}.hooks"), (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
+        for name, tensor in self.tensors.items():
+            yield ("<tensor>", name), tensor
+        while self.code:  # it grows as the values are examined
+            code = self.code.pop(0)
+            yield from self._class_places(code) if isinstance(code, type) else self._function_places(code)
+
+    def examine(self, value: object) -> tuple[object, list[Tensor]]:
+        """A fingerprint of a value, and the loose tensors in it."""
+        self.inside: set[int] = set()
+        self.loose: list[Tensor] = []
+        return self._fingerprint(value), self.loose
+
+    def _fingerprint(self, value: Any) -> object:
+        if isinstance(value, _ATOMS):
+            return repr(value)
+        self.held.append(value)
+        if isinstance(value, Tensor):
+            return self._tensor(value)
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            return value.shape, hash(value.tobytes())
+        if isinstance(value, type | types.FunctionType):
+            self._meet(value)
+            return id(value)
+        if id(value) in self.registered or isinstance(value, types.ModuleType):
+            return id(value)
+        if id(value) in self.inside:
+            return "met before"
+        self.inside.add(id(value))
+        self._meet(type(value))
+        return type(value), [self._fingerprint(part) for part in _parts(value)]
+
+    def _tensor(self, tensor: Tensor) -> object:
+        self.held.append(tensor.detach())  # `.data = ...` would free its memory
+        address = id(tensor), tensor.data_ptr() if tensor.layout == torch.strided else 0, tensor.requires_grad
+        if id(tensor) in self.registered:
+            return address
+        self.loose.append(tensor)
+        # A loose tensor may sit on the CPU, where a graph would not update it. Writes to `.data` raise no version.
+        small = tensor.is_cpu and tensor.layout == torch.strided and tensor.numel() <= LARGEST_TENSOR_READ
+        return address, tensor.is_inference() or tensor._version, small and repr(tensor.tolist())
+
+    def _meet(self, code: type | types.FunctionType) -> None:
+        if id(code) in self.met_code:
+            return
+        self.met_code.add(id(code))
+        if self._is_authors(code.__module__):
+            self.code.append(code)
+        if isinstance(wrapped := vars(code).get("__wrapped__"), types.FunctionType):
+            self._meet(wrapped)
+
+    def _is_authors(self, module: str | None) -> bool:
+        """Libraries' globals are left out: they are caches, which no checkpoint needs."""
+        if (module or "").partition(".")[0] in self.packages or module == "__main__":
+            return True
+        file = getattr(sys.modules.get(module or ""), "__file__", None)
+        return bool(file and is_plugin_code(file) and not is_installed(file))
+
+    def _class_places(self, cls: type) -> Iterator[tuple[Place, Any]]:
+        for base in cls.__bases__:
+            self._meet(base)
+        for name, value in list(vars(cls).items()):
+            if callable(value) or not name.startswith(("__", "_abc")):
+                yield (f"<{cls.__module__}>", f"{cls.__name__}.{name}"), value
+
+    def _function_places(self, function: types.FunctionType) -> Iterator[tuple[Place, Any]]:
+        """Its globals, what it can reach in the author's modules, its closure, defaults and attributes."""
+        names = sorted(global_names(function.__code__))
+        # A function that imports in its own body names the module too.
+        imported = [vars(sys.modules[name]) for name in names if name in sys.modules and self._is_authors(name)]
+        scopes = [function.__globals__, *imported]
+        for scope in scopes:
+            for name, value in [(name, scope[name]) for name in names if name in scope and name[:2] != "__"]:
+                if not isinstance(value, types.ModuleType):
+                    yield (f"<{scope.get('__name__')}>", name), value
+                elif self._is_authors(value.__name__) and all(vars(value) is not other for other in scopes):
+                    scopes.append(vars(value))
+        owner = f"<{id(function)}>"
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            reached[name] = cell.cell_contents
-        for name, value in reached.items():
-            if isinstance(value, types.FunctionType):
-                functions.append(value)
-            elif not isinstance(value, _BY_IDENTITY):
-                yield (f"<{function.__module__}>", name), value
+            with suppress(ValueError):  # not yet assigned
+                yield (owner, name), cell.cell_contents
+        yield (owner, function.__name__), (function.__defaults__, function.__kwdefaults__, vars(function))
+
+
+def _parts(value: Any) -> list[Any]:
+    """What an object consists of."""
+    if type(value) in (list, tuple):
+        return list(value)
+    if type(value) is dict:
+        return [part for item in value.items() for part in item]
+    if isinstance(value, torch.Generator):
+        return [value.get_state().numpy()]
+    if isinstance(value, types.GeneratorType):
+        frame = value.gi_frame
+        return [frame.f_lasti, dict(frame.f_locals), value.gi_yieldfrom] if frame else []
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, property):
+        return [value.fget, value.fset]
+    try:
+        reduced = value.__reduce_ex__(4)  # as pickle sees it, which shows the state of objects written in C
+    except Exception:  # anything can be an attribute
+        reduced = None
+    if not isinstance(reduced, tuple):
+        return [repr(value), getattr(value, "__dict__", None)]
+    return [*reduced[1:3], *(list(items) for items in reduced[3:5] if items is not None)]

@@ -1,0 +1,30 @@
+"""`dabench predict`."""
+
+import csv
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import dabench
+from dabench.cli import options
+from dabench.files import DEFAULT_RESULTS
+
+
+def predict(
+    trial: Annotated[str, Argument(help="A trial's id, the start of it, or its folder.")],
+    images: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
+    results: options.Results = DEFAULT_RESULTS,
+    plugin: Annotated[list[Path] | None, Option(metavar="FILE", help="The method's plugin file.")] = None,
+    backbone_weights: Annotated[Path | None, Option(metavar="FILE", help="The backbone's local weights.")] = None,
+    device: Annotated[str | None, Option(metavar="cpu|cuda", help="Default: a GPU if there is one.")] = None,
+) -> None:
+    """Label images with a trial that was run with --keep-weights, and print CSV."""
+    from dabench.report.frame import _inert
+
+    table = dabench.predict(
+        trial, images, results=results, plugins=plugin or (), backbone_weights=backbone_weights, device=device
+    )
+    rows = [table.columns, *table.round(4).itertuples(index=False)]
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_inert, row) for row in rows)
