@@ -1,10 +1,12 @@
 """What a method keeps outside its tensors' values: a graph would freeze it, and a checkpoint must save it."""
 
+import dis
 import random
 import sys
 import types
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -147,7 +149,9 @@ class _Walk:
         imported = [vars(sys.modules[name]) for name in names if name in sys.modules and self._is_authors(name)]
         scopes = [function.__globals__, *imported]
         for scope in scopes:
-            for name, value in [(name, scope[name]) for name in names if name in scope and name[:2] != "__"]:
+            # A notebook's `net` or `labels` has nothing to do with `self.net` or `batch.labels`.
+            used = _globals_used(function.__code__) if scope is function.__globals__ else names
+            for name, value in [(name, scope[name]) for name in used if name in scope and name[:2] != "__"]:
                 if not isinstance(value, types.ModuleType):
                     yield (f"<{scope.get('__name__')}>", name), value
                 elif self._is_authors(value.__name__) and all(vars(value) is not other for other in scopes):
@@ -157,6 +161,13 @@ class _Walk:
             with suppress(ValueError):  # not yet assigned
                 yield (owner, name), cell.cell_contents
         yield (owner, function.__name__), (function.__defaults__, function.__kwdefaults__, vars(function))
+
+
+@cache
+def _globals_used(code: types.CodeType) -> list[str]:
+    own = [step.argval for step in dis.get_instructions(code) if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
+    nested = [_globals_used(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return sorted(set(own).union(*nested))
 
 
 def _parts(value: Any) -> list[Any]:

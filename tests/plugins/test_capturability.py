@@ -2,7 +2,9 @@ import collections
 import functools
 import inspect
 import itertools
+import logging
 import random
+import re
 import sys
 import threading
 import time
@@ -15,10 +17,12 @@ from support import METHODS
 from torch import nn
 from torch.nn import functional as F
 
+from dabench import Recipe
 from dabench.testing.outcomes import Fault
 from dabench.testing.rehearsal import Rehearsal, Subject, first_difference
 from dabench.training import obstacles
 from dabench.training.capturability import StepWatch
+from dabench.training.python_state import PythonState
 
 COUNT = 0
 HISTORY = []
@@ -282,6 +286,22 @@ def test_a_verdict_goes_stale_when_something_else_changes_the_state():
     assert not watch.is_stale()
     method.loose.fill_(2)
     assert watch.is_stale()
+
+
+def test_objects_that_stay_as_they_are_do_not_count_as_changed(tmp_path):
+    method = Probe(lambda self, x: self.partial)
+    with (tmp_path / "log").open("w") as file:
+        method.table = [
+            *(file, tmp_path, logging.getLogger("mine"), re.compile("a"), re.IGNORECASE, {1, 2}, range(3), np.exp),
+            *(torch.Size([2]), torch.eye(2).to_sparse(), torch.relu, nn.CrossEntropyLoss(), float("nan")),
+            *(torch.distributions.Beta(1.0, 1.0), torch.optim.SGD(method.parameters()), np.array([None]), Recipe()),
+        ]
+        assert watched(method).obstacle is None
+
+
+def test_a_global_that_only_shares_an_attributes_name_is_none_of_the_methods_state():
+    method = Probe(lambda self, x: self.TALLY)
+    assert ("<" + __name__ + ">", "TALLY") not in PythonState(method).values
 
 
 def test_a_debugger_or_profiler_keeps_its_hook():
