@@ -26,6 +26,7 @@ COLUMNS = {
 REQUIRED_COLUMNS = ("path", "label", "domain")
 MOST_TITLE_LINES = 20
 _NUMBER = re.compile(r"(-?\d{1,18})(?:[.,]0+)?")
+_FURTHER_COLUMN = re.compile(r'[\t;|]|^-?\d+"?(?:\s*,|\s+"?-?\d)')
 
 
 def read_image_list(
@@ -69,8 +70,11 @@ def read_image_table(file: Path, root: Path | None = None) -> dict[str, Domain]:
             part = row.get("split", "").lower() or "train"
             if part not in ("train", "test"):
                 raise InputError(f"line {number}: the split is 'train' or 'test', not {row['split']!r}")
+            domain = composed(row["domain"])
+            if domain not in lines and (alike := [name for name in lines if plain(name) == plain(domain)]):
+                raise InputError(f"line {number} has the domain {domain!r}, and others {alike[0]!r}: spell them alike")
             if line := _line(number, row["path"], row["label"]):
-                lines[composed(row["domain"])][part].append(line)
+                lines[domain][part].append(line)
         if not lines:
             raise InputError("it has a header and no images")
         numberings = {name: read_numbering(parts["train"]) for name, parts in lines.items()}
@@ -128,9 +132,7 @@ def _list_lines(file: Path) -> list[Line]:
             match = without.fullmatch(text)
         if match and not text.startswith("# "):
             label = (match[2] or "").strip()
-            if re.search(r"[\t;|]", label) or (
-                re.match(r'-?\d+"?[\s,]+"?-?\d', label) and not _NUMBER.fullmatch(label)
-            ):
+            if _FURTHER_COLUMN.search(label) and not _NUMBER.fullmatch(label):
                 raise InputError(f"{file}: line {number} has more than a path and a label: {text!r}")
             if line := _line(number, match[1], label):
                 lines.append(line)

@@ -24,7 +24,7 @@ def composed(name: str) -> str:
 
 def plain(name: str) -> str:
     """What `Real World`, `Real_World` and `realworld` have in common."""
-    return _SEPARATORS.sub("", composed(name).casefold())
+    return _SEPARATORS.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
 def itemised(heading: str, items: Iterable[object], most: int | None = None) -> str:

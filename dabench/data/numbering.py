@@ -38,9 +38,9 @@ def read_numbering(lines: Sequence[Line]) -> Numbering | None:
             counts[parts[-level] if len(parts) >= level else ""][label] += 1
         if "" in counts:
             break
-        commonest = {composed(folder): labels.most_common(1)[0] for folder, labels in counts.items()}
+        commonest = {folder: labels.most_common(1)[0] for folder, labels in counts.items()}
         agreeing = sum(count for _, count in commonest.values())
-        found = {folder: label for folder, (label, _) in commonest.items()}
+        found = {composed(name): label for name, (label, n) in commonest.items() if 2 * n > counts[name].total()}
         if agreeing == len(labelled) and len(found) == len(numbers):
             return Numbering(found, {label: folder for folder, label in found.items()})
         if not usual and len(found) > 1 and agreeing >= CLASS_FOLDER_PURITY * len(labelled):

@@ -13,6 +13,7 @@ from dabench.errors import InputError, located, unknown_name
 
 MOST_WRAPPERS = 3
 """How many folders may lie between a dataset's folder and its domains."""
+LIST_FOLDERS = ("imagelist", "list", "lists", "splits", "txt")
 
 Sizes = tuple[int, ...]
 """The images of a domain, or of its train and test splits."""
@@ -60,7 +61,7 @@ class StandardDataset(Dataset):
     archives: ClassVar[Sequence[Archive]] = ()
     homepage: ClassVar[str] = ""
     credit: ClassVar[str] = ""
-    terms: ClassVar[str] = "none stated"
+    terms: ClassVar[str] = "none known; see its source"
 
     def load(self, domain: str) -> Domain:
         folder = self.find_domain(domain)
@@ -109,21 +110,22 @@ class StandardDataset(Dataset):
         raise self._not_found(f"no folder of the domain {domain!r}")
 
     def find_file(self, domain: str, *names: str) -> Path | None:
-        """A file with one of these names: in the domain's folder, else near the top of the dataset's."""
-        wanted = [plain(name) for name in names]
+        """A file with one of these names: within the domain's folder, beside it, or in a folder of lists.
 
-        def among(folders: Sequence[Path]) -> list[Path]:
-            files = [entry for folder in folders for entry in entries(folder) if not entry.is_dir()]
-            return [Path(file) for name in wanted for file in files if plain(file.name) == name]
-
-        others = [name for name in (*self.domains, *self.classes) if name != domain]
-        avoided = {spelling for name in others for spelling in self._spellings(name)}
-        for start in (*self._domain_folders(domain), *self.roots()):
-            if plain(start.name) not in avoided:
-                for level in _levels(start, lambda folder: plain(folder.name) not in avoided):
-                    if found := among(level):
-                        return found[0]
-        return next(iter(among([self.path or self.data])), None)  # where torchvision leaves USPS and SVHN
+        Not just anywhere: Fashion-MNIST's files have the names of MNIST's.
+        """
+        own = list(self._domain_folders(domain))
+        classes = set(map(plain, self.classes))
+        within = [level for folder in own for level in _levels(folder, lambda inner: plain(inner.name) not in classes)]
+        shared = [*(folder.parent for folder in own), *(root for root in self.roots() if not self._is_domain(root))]
+        lists = [inner for folder in shared for inner in subfolders(folder) if plain(inner.name) in LIST_FOLDERS]
+        # The data folder itself is where torchvision leaves USPS and SVHN.
+        for folders in (*within, shared, lists, [self.path or self.data]):
+            files = {plain(entry.name): entry for folder in folders for entry in entries(folder) if not entry.is_dir()}
+            for name in map(plain, names):
+                if name in files:
+                    return Path(files[name])
+        return None
 
     def require_file(self, domain: str, *names: str) -> Path:
         if file := self.find_file(domain, *names):

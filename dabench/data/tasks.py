@@ -115,7 +115,7 @@ def _check_labelled(name: str, source: ImageIndex) -> None:
         problem = f"the source domain {name!r} has images with no class"
         if isinstance(source.items, np.ndarray):
             raise InputError(problem)
-        raise InputError(itemised(problem, sorted(source.items[row] for row in rows), MOST_NAMED))
+        raise InputError(itemised(problem, sorted(source.items[int(row)] for row in rows), MOST_NAMED))
 
 
 def _checked_split(split: Split, sources: Mapping[str, ImageIndex], targets: Sequence[ImageIndex]) -> Split:

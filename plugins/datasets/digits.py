@@ -51,7 +51,7 @@ class Digits(StandardDataset):
         "MNIST: LeCun, Bottou, Bengio and Haffner, 1998. USPS: Le Cun et al., 1990, and Hull, 1994. "
         "SVHN: Netzer et al., 2011. MNIST-M: Ganin and Lempitsky, 2015"
     )
-    terms = "MNIST is CC BY-SA 3.0; SVHN is for non-commercial use; none stated for the others"
+    terms = "MNIST is CC BY-SA 3.0; SVHN is for non-commercial use; none known for the others"
 
     def tasks(self) -> list[str]:
         return ["mnist->usps", "usps->mnist", "svhn->mnist", "mnist->mnist-m"]
