@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dabench.api.validator import Checkpoint as Checkpoint
     from dabench.api.validator import Validator as Validator
     from dabench.data.folders import read_class_folders as read_class_folders
+    from dabench.data.folders import subfolders as subfolders
     from dabench.data.lists import read_image_list as read_image_list
     from dabench.data.lists import read_image_table as read_image_table
     from dabench.data.standard import Archive as Archive
@@ -36,7 +37,9 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `--help`, `list` and `report` never pay for torch.
 _HOMES = {
+    "Archive": "data.standard",
     "Batch": "api.batch",
+    "Checkpoint": "api.validator",
     "Dataset": "api.dataset",
     "Domain": "api.dataset",
     "ImageBatches": "api.batch",
@@ -50,21 +53,20 @@ _HOMES = {
     "Recipe": "api.recipe",
     "Setting": "api.method",
     "Split": "api.dataset",
-    "hookimpl": "api.hooks",
-    "option": "api.options",
-    "read_class_folders": "data.folders",
-    "run": "runner",
-    "Validator": "api.validator",
-    "Checkpoint": "api.validator",
-    "load_results": "report.frame",
-    "tune": "tuning.search",
-    "predict": "prediction",
-    "status": "records.status",
-    "sync": "records.sync",
     "StandardDataset": "data.standard",
-    "Archive": "data.standard",
+    "Validator": "api.validator",
+    "hookimpl": "api.hooks",
+    "load_results": "report.frame",
+    "option": "api.options",
+    "predict": "prediction",
+    "read_class_folders": "data.folders",
     "read_image_list": "data.lists",
     "read_image_table": "data.lists",
+    "run": "runner",
+    "status": "records.status",
+    "subfolders": "data.folders",
+    "sync": "records.sync",
+    "tune": "tuning.search",
 }
 
 

@@ -2,8 +2,10 @@
 
 import ast
 import dataclasses
+import dis
 import functools
 import inspect
+import re
 import sys
 import types
 from pathlib import PurePath
@@ -12,7 +14,7 @@ from typing import Any
 from dabench.api.options import Option
 from dabench.api.recipe import Recipe
 from dabench.files import digest
-from dabench.registry import is_plugin_code
+from dabench.registry import is_installed, is_plugin_code
 
 
 def code_digest(cls: type) -> str:
@@ -23,6 +25,14 @@ def global_names(code: types.CodeType) -> set[str]:
     """The names that a function's code, nested code included, may look up."""
     nested = [global_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
     return set(code.co_names).union(*nested)
+
+
+@functools.cache
+def globals_used(code: types.CodeType) -> list[str]:
+    """Those of `global_names` that are looked up as globals, not as attributes."""
+    own = [step.argval for step in dis.get_instructions(code) if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
+    nested = [globals_used(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return sorted(set(own).union(*nested))
 
 
 class _Walk:
@@ -64,9 +74,16 @@ class _Walk:
             return self._function(value)
         if isinstance(value, types.BuiltinFunctionType):
             return value.__name__
-        fields = dataclasses.is_dataclass(value) or self._follows(type(value).__module__)
-        fields = fields or hasattr(value, "state_dict") or isinstance(value, types.SimpleNamespace)
-        return [self.describe(type(value)), self.describe(getattr(value, "__dict__", {})) if fields else None]
+        return [self.describe(type(value)), self._contents(value)]
+
+    def _contents(self, value: Any) -> Any:
+        """An instance by its fields where they are the author's or a layer's, and else as it prints."""
+        module = type(value).__module__
+        if dataclasses.is_dataclass(value) or self._follows(module) or hasattr(value, "state_dict"):
+            return self.describe(getattr(value, "__dict__", {}))
+        if hasattr(value, "__get__") or isinstance(value, types.UnionType) or module == "typing":
+            return None  # descriptors and type aliases print differently in each Python
+        return re.sub(r" at 0x\w+", "", repr(value))
 
     def _follows(self, module_name: str | None) -> bool:
         """Libraries and dabench's core are named but not followed: provenance and the protocol cover them."""
@@ -76,7 +93,7 @@ class _Walk:
         file = getattr(sys.modules.get(name), "__file__", None)
         if file is None:
             return name == "__main__" or (bool(name) and name not in sys.modules)
-        return is_plugin_code(file) and "site-packages" not in file
+        return is_plugin_code(file) and not is_installed(file)
 
     def _module(self, module: types.ModuleType, names: frozenset[str]) -> Any:
         if module.__name__ != "dabench" and not self._follows(module.__name__):
@@ -103,7 +120,9 @@ class _Walk:
         names = frozenset(global_names(function.__code__))
         scope = function.__globals__
         source = _normal_source(function)
-        reached = [[name, self.describe(scope[name], names)] for name in sorted(names & scope.keys())]
+        reached = [
+            [name, self.describe(scope[name], names)] for name in globals_used(function.__code__) if name in scope
+        ]
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         defaults = [function.__defaults__, function.__kwdefaults__]
         return [source, reached, self.describe([cells, defaults]), self._local_imports(function, source, names)]

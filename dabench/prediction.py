@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dabench.api.batch import ImageBatches
 from dabench.api.method import Method, Setting
 from dabench.api.recipe import Recipe
 from dabench.code_digest import code_digest
@@ -72,7 +71,7 @@ def predict(
     setting = trained.setting
     batches = map(extract, _batches(files, setting.recipe, runtime.device))
     with inference(trained):
-        logits, _, unknown = predict_batches(trained, cast(ImageBatches, batches))
+        logits, _, unknown = predict_batches(trained, batches)
     decisions = decide(logits, unknown, setting.known, setting.target_has_unknown, setting.recipe.reject_below)
     columns = {
         "image": list(map(str, files)),

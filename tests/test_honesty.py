@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import METHODS, OPEN_SPLIT, last_logits, run_here, small_suite
 
+from dabench.code_digest import code_digest
 from dabench.records.store import Store
 
 OFTEN = {"refresh_every": 2}
@@ -110,6 +111,15 @@ def test_editing_a_method_reruns_its_trials_and_no_others(photos, tmp_path):
     assert retrained("# A comment.\n" + source.replace("One.", "Two.").replace("(self, batch)", "(self,batch)")) == []
     assert retrained(source.replace("0.1", "0.2")) == ["scaled"]
     assert retrained(PLUGIN.format(helpers="honesty_helpers_edited")) == ["scaled"]
+
+
+def test_the_code_digest_follows_global_objects_but_not_globals_named_like_attributes():
+    def digest_with(line):
+        scope = {"__name__": "__main__"}
+        exec(f"import torch\nKIND = torch.half\n{line}\nclass Mine:\n def loss(self): return KIND, self.net", scope)
+        return code_digest(scope["Mine"])
+
+    assert digest_with("") == digest_with("net = 3") != digest_with("KIND = torch.float")
 
 
 def test_only_content_decides_an_id(photos, tmp_path):

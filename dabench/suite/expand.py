@@ -93,7 +93,7 @@ class _Expansion:
         changed = [self.settings.apply(variant) for variant in variants]
         with located("--set"):
             as_set = [variant.resolve(block.train) for variant in changed]
-        whole = accepts("dataset", benchmark.name) & accepts("split", benchmark.split_name)
+        whole = accepts("dataset", benchmark.name, benchmark.plain_name) & accepts("split", benchmark.split_name)
         for name in benchmark.tasks:
             wanted = accepts("task", name) & whole
             task = self._load_task(benchmark, name, wanted)

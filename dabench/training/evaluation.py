@@ -1,6 +1,6 @@
 """Predicting whole domains without disturbing training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ def calibrated(method: Method, domain: ImageBatches, device: torch.device) -> It
         yield
 
 
-def predict(method: Method, images: ImageBatches, features_kept: int = 0) -> Outputs:
+def predict(method: Method, images: Iterable[torch.Tensor], features_kept: int = 0) -> Outputs:
     """Outputs for a whole pass, with the features of its first images only, to bound memory."""
     logits, features, unknown = [], [], []
     for batch in images:

@@ -1,19 +1,17 @@
 """What a method keeps outside its tensors' values: a graph would freeze it, and a checkpoint must save it."""
 
-import dis
 import random
 import sys
 import types
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dabench.code_digest import global_names
+from dabench.code_digest import global_names, globals_used
 from dabench.registry import is_installed, is_plugin_code
 
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
@@ -150,7 +148,7 @@ class _Walk:
         scopes = [function.__globals__, *imported]
         for scope in scopes:
             # A notebook's `net` or `labels` has nothing to do with `self.net` or `batch.labels`.
-            used = _globals_used(function.__code__) if scope is function.__globals__ else names
+            used = globals_used(function.__code__) if scope is function.__globals__ else names
             for name, value in [(name, scope[name]) for name in used if name in scope and name[:2] != "__"]:
                 if not isinstance(value, types.ModuleType):
                     yield (f"<{scope.get('__name__')}>", name), value
@@ -161,13 +159,6 @@ class _Walk:
             with suppress(ValueError):  # not yet assigned
                 yield (owner, name), cell.cell_contents
         yield (owner, function.__name__), (function.__defaults__, function.__kwdefaults__, vars(function))
-
-
-@cache
-def _globals_used(code: types.CodeType) -> list[str]:
-    own = [step.argval for step in dis.get_instructions(code) if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
-    nested = [_globals_used(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return sorted(set(own).union(*nested))
 
 
 def _parts(value: Any) -> list[Any]:

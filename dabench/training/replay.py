@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from dabench.training.capturability import StepWatch
-from dabench.training.python_state import PythonState
 
 WARM_UP_STEPS = 3
 Terms = dict[str, Tensor]
@@ -29,7 +28,6 @@ class Replay:
         self.watch = StepWatch(self.method)
         self.warm_steps = 0
         self.graph: torch.cuda.CUDAGraph | None = None
-        self.captured_state: PythonState | None = None
         self.terms: Terms = {}
 
     def __call__(self) -> Terms:
@@ -56,12 +54,9 @@ class Replay:
             raise
         except RuntimeError as error:
             raise CaptureFailed(str(error)) from error
-        self.captured_state = PythonState(self.method)
         return graph
 
     def recheck(self) -> None:
         """Call after the method ran outside a step: the graph is stale if its Python state changed."""
-        if self.captured_state:
-            changed = PythonState(self.method).changed_since(self.captured_state)
-            if any(owner != "<random>" for owner, _ in changed):
-                self._start_over()
+        if self.watch.is_stale():
+            self._start_over()

@@ -2,8 +2,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dabench import Dataset, Domain, Images, InputError, option, read_class_folders
-from dabench.data.folders import subfolders
+from dabench import Dataset, Domain, Images, InputError, option, read_class_folders, subfolders
 
 TRAIN_FOLDERS = ("train", "training")
 TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
