@@ -1,31 +1,41 @@
 """`dabench.run`: from a suite to its records."""
 
 import os
+import signal
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock
-
-from dabench.errors import InputError
-from dabench.execution.devices import Device, find_devices
+from dabench.errors import InputError, located
+from dabench.execution.backlog import clear_failures, earlier_results, remove_stray_checkpoints
+from dabench.execution.devices import find_devices
+from dabench.execution.estimate import Estimate, estimate_run
+from dabench.execution.faults import explaining_disk_errors
+from dabench.execution.foreground import train_here
 from dabench.execution.orders import Policy
 from dabench.execution.prepare import decode_images, foregone_results
-from dabench.execution.progress import ProgressView, describe, say
-from dabench.execution.runtimes import OrderMaker
+from dabench.execution.progress import describe, say
 from dabench.execution.scheduler import Scheduler
-from dabench.execution.trial_run import run_trial
+from dabench.execution.shares import parse_shard, take_shard
+from dabench.execution.signals import StopRequest
+from dabench.execution.slurm import Cluster
+from dabench.execution.slurm_options import SlurmOptions
+from dabench.execution.watching import watching
 from dabench.files import DEFAULT_RESULTS
 from dabench.jobs import Job, Workload
-from dabench.records.mirror import Mirror
-from dabench.records.schema import Plan, Result
-from dabench.records.store import DamagedRecord, Store
+from dabench.records.address import Address
+from dabench.records.plans import update_plan
+from dabench.records.schema import Result
+from dabench.records.store import Store
 from dabench.suite.expand import expand
 from dabench.suite.overrides import Assignments
 from dabench.suite.read import SuiteLike, read_suite
 from dabench.trial import Status, Trial
+from dabench.validation import validate
+
+LONGEST_WAIT = 10**8
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,8 @@ class RunSummary:
     """By trial id. A pending trial has none."""
     trained: list[str]
     """Ids of the trials that this run had to train."""
+    estimate: Estimate | None = None
+    """What the pending trials will take, from a dry run that was asked for it."""
 
     def status(self, trial: Trial) -> Status:
         return self.results[trial.id].status if trial.id in self.results else "pending"
@@ -47,7 +59,8 @@ class RunSummary:
 
     def __str__(self) -> str:
         counts = Counter(map(self.status, self.trials))
-        return f"{len(self.trials)} trials: " + ", ".join(f"{count} {status}" for status, count in counts.items())
+        listed = ", ".join(f"{count} {status}" for status, count in counts.items())
+        return f"{len(self.trials)} trials: {listed or 'nothing to do'}"
 
 
 def run(
@@ -64,99 +77,80 @@ def run(
     deterministic: bool = False,
     compile: bool | None = None,
     foreground: bool = False,
+    pdb: bool = False,
+    estimate: bool = False,
+    keep_checkpoints: bool = False,
+    checkpoint_every: float = Policy.checkpoint_seconds,
+    hang_after: float = Policy.hang_seconds,
+    shard: str | None = None,
+    slurm: Mapping[str, Any] | None = None,
 ) -> RunSummary:
     """Train the trials of a suite that have no result yet. Wrong input raises `InputError` before any trains.
 
     `suite` is a path, the name of a shipped suite, or a dictionary of the same shape, in which a method or
-    dataset may be given as a class. The other arguments are the options of `dabench run`.
+    dataset may be given as a class. `slurm` holds the options that go with `--slurm`, and may be empty.
+    The other arguments are the options of `dabench run`.
     """
+    if not (checkpoint_every >= 0 and 0 < hang_after < LONGEST_WAIT):
+        raise InputError(f"--checkpoint-every and --hang-after take seconds, above 0 and below {LONGEST_WAIT:,}")
+    folder, foreground = Path(results).expanduser().absolute(), foreground or pdb
+    policy = Policy(folder, keep_weights, deterministic, compile, checkpoint_every, keep_checkpoints, hang_after)
+    cluster = None if slurm is None else _cluster(slurm, policy, local=foreground or devices is not None)
+    chosen, part = find_devices(devices), None if shard is None else parse_shard(shard)
     data = data or os.environ.get("DABENCH_DATA")
-    chosen = find_devices(devices)
     workload = expand(read_suite(suite), Path(data).expanduser().absolute() if data else None, only, set)
     for warning in workload.warnings:
         say(f"Warning: {warning}")
-    policy = Policy(Path(results).expanduser().absolute(), keep_weights, deterministic, compile)
-    jobs = {job.trial.id: job for job in workload.jobs}
-    outcomes = {id: result for id, job in jobs.items() if (result := _settled_result(job, policy))}
-    foregone = foregone_results([job for id, job in jobs.items() if id not in outcomes])
-    outcomes |= foregone
+    selected = take_shard(workload.jobs, *part) if part else workload.jobs
+    trials, jobs = [job.trial for job in selected], {job.trial.id: job for job in selected}
+    earlier = earlier_results(jobs.values(), policy)
+    foregone = foregone_results([job for id, job in jobs.items() if id not in earlier])
+    outcomes = earlier | foregone
     pending = [job for id, job in jobs.items() if id not in outcomes]
-    trials = [job.trial for job in workload.jobs]
     if dry_run:
-        return RunSummary(trials, outcomes, [])
+        needs = estimate_run(pending, workload.indexes, chosen, policy) if estimate and pending else None
+        return RunSummary(trials, outcomes, [], needs)
 
     decode_images(pending, workload.indexes, say)
-    store = Store(policy.results)
-    _write_plan(store, workload)
+    with explaining_disk_errors(policy):
+        _record_plan(workload, jobs, foregone, Store(folder))
+        remove_stray_checkpoints(earlier, Store(folder))
+        clear_failures(pending, policy)
+        policy = replace(policy, retry_failed=False)
+        say(f"{workload.suite}: {len(pending)} of {len(jobs)} trials to train.")
+        if pending and cluster:
+            cluster.submit(pending)
+        if pending and not (cluster and cluster.options.detach):
+            experiment = workload.suite if tracking else None
+            with watching(pending, policy, experiment, bars=not foreground) as watchers, StopRequest() as stop:
+                if cluster:
+                    cluster.follow(watchers, stop)
+                    if signal.SIGINT in stop.signals:
+                        cluster.cancel()
+                elif foreground:
+                    train_here(pending, chosen[0], policy, watchers, stop, debug=pdb)
+                else:
+                    Scheduler(pending, chosen, policy, watchers, stop).run()
+                stop.honour()
+            outcomes |= watchers.results
+    address = Address.for_results(folder)
+    if tracking and (address.database is None or address.database.exists()):
+        say(f"Curves: {address.how_to_open()}")
+    return RunSummary(trials, outcomes, [job.trial.id for job in pending])
+
+
+def _cluster(options: Mapping[str, Any], policy: Policy, local: bool) -> Cluster:
+    if local:
+        raise InputError("--slurm does not go with --devices, --foreground or --pdb. For CPU nodes give --gpus 0")
+    with located("--slurm"):
+        checked = validate(SlurmOptions, options, "option")
+    return Cluster(checked, replace(policy, retry_failed=False))
+
+
+def _record_plan(workload: Workload, jobs: Mapping[str, Job], foregone: Mapping[str, Result], store: Store) -> None:
+    """Write the suite's trials, and the results of those that cannot run."""
+    update_plan(store, workload.suite, workload.trials, [job.trial for job in workload.jobs], say)
     for id, result in foregone.items():
         store.trial(id).write_result(result)
     for id in {(jobs[id].trial.method, result.reason): id for id, result in foregone.items()}.values():
         say(describe(jobs[id], foregone[id]))
-    say(f"{workload.suite}: {len(pending)} of {len(jobs)} trials to train.")
-    if pending:
-        outcomes |= _train(workload.suite, pending, chosen, policy, tracking, foreground)
-    return RunSummary(trials, outcomes, [job.trial.id for job in pending])
-
-
-def _settled_result(job: Job, policy: Policy) -> Result | None:
-    result = policy.folder(job).result()
-    return result if policy.is_settled(job, result) else None
-
-
-def _write_plan(store: Store, workload: Workload) -> None:
-    """Record the suite's trials. Those that this run leaves out keep what an earlier `--set` made of them."""
-    try:
-        store.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(store.folder / "suites.lock"):
-            try:
-                earlier = store.plan(workload.suite)
-            except DamagedRecord as damage:
-                say(f"Warning: {damage}. It is written anew.")
-                earlier = None
-            before = {trial.cell: trial for trial in earlier.trials} if earlier else {}
-            selected = {job.trial.cell for job in workload.jobs}
-            trials = []
-            for trial in workload.trials:
-                old = None if trial.cell in selected else before.get(trial.cell)
-                trials.append(old if old and trial.id in ("", old.replaces) else trial)
-            store.write_plan(Plan(suite=workload.suite, trials=trials))
-    except OSError as error:
-        raise InputError(f"cannot write to the results folder {store.folder}: {error.strerror}") from None
-
-
-@dataclass
-class _Watchers:
-    view: ProgressView
-    mirror: Mirror | None
-    results: dict[str, Result]
-
-    def advanced(self, job: Job, step: int) -> None:
-        self.view.advanced(job, step)
-        if self.mirror:
-            self.mirror.touch(job.trial)
-
-    def finished(self, job: Job, result: Result) -> None:
-        self.results[job.trial.id] = result
-        self.view.finished(job, result)
-        if self.mirror:
-            self.mirror.touch(job.trial)
-
-
-def _train(
-    suite: str, jobs: list[Job], devices: list[Device], policy: Policy, tracking: bool, foreground: bool
-) -> dict[str, Result]:
-    with ExitStack() as stack:
-        mirror = stack.enter_context(Mirror(Store(policy.results), suite)) if tracking else None
-        view = ProgressView(jobs)
-        watchers = _Watchers(view if foreground else stack.enter_context(view), mirror, {})
-        if foreground:
-            make_order = OrderMaker(jobs, policy)
-            for job in jobs:
-                run_trial(make_order(job, devices[0]), lambda step, job=job: watchers.advanced(job, step))  # type: ignore[misc]
-                if result := policy.folder(job).result():
-                    watchers.finished(job, result)
-        else:
-            Scheduler(jobs, devices, policy, watchers).run()
-    if mirror:
-        say(f"Warning: MLflow was not updated: {mirror.problem}" if mirror.problem else f"Curves: {mirror.ui_hint()}")
-    return watchers.results

@@ -1,14 +1,22 @@
 """`dabench run`."""
 
+import shlex
 import sys
-from typing import Annotated
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 import dabench
 from dabench.cli import options
+from dabench.errors import InputError
 from dabench.files import DEFAULT_RESULTS
+
+if TYPE_CHECKING:
+    from dabench.runner import RunSummary
+
+HOW_TO_GO_ON = "Run the same command again to go on: finished trials are kept, and saved ones resume."
 
 
 def run(
@@ -19,32 +27,83 @@ def run(
     only: options.Only = None,
     set: options.Set = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the suite and list its trials.")] = False,
+    estimate: Annotated[bool, Option(help="In a dry run, estimate time and disk.")] = True,
     tracking: options.Tracking = True,
     keep_weights: Annotated[bool, Option("--keep-weights", help="Keep each trial's final weights.")] = False,
+    keep_checkpoints: Annotated[bool, Option("--keep-checkpoints", help="Keep each trial's final state.")] = False,
+    checkpoint_every: Annotated[float, Option(metavar="SECONDS", help="Time between checkpoints.")] = 300,
+    hang_after: Annotated[float, Option(metavar="SECONDS", help="Replace a worker that is silent so long.")] = 900,
     deterministic: Annotated[bool, Option("--deterministic", help="Repeat GPU runs bit for bit.")] = False,
     compile: Annotated[bool | None, Option(help="Default: on a GPU, when the suite repays it.")] = None,
     foreground: Annotated[bool, Option("--foreground", help="Train in this process, one by one.")] = False,
+    pdb: Annotated[bool, Option("--pdb", help="Train in this process, and debug the first exception.")] = False,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run share I of N, counting from 1.")] = None,
+    slurm: Annotated[bool, Option("--slurm", help="Submit the trials to Slurm, and follow them.")] = False,
+    partition: Annotated[str | None, Option(metavar="NAME", help="Slurm: the partition.")] = None,
+    gpus: Annotated[int | None, Option(metavar="N", help="Slurm: GPUs per job. Default: 1.")] = None,
+    cpus: Annotated[int | None, Option(metavar="N", help="Slurm: cores per job. Default: 4 per GPU.")] = None,
+    memory: Annotated[str | None, Option(metavar="32G", help="Slurm: memory per job.")] = None,
+    time: Annotated[str | None, Option(metavar="4h", help="Slurm: time limit per job. Default: 4h.")] = None,
+    jobs: Annotated[int | None, Option(metavar="N", help="Slurm: jobs at a time. Default: 4.")] = None,
+    trials_per_job: Annotated[int | None, Option(metavar="N", help="Slurm: make more, smaller jobs.")] = None,
+    sbatch: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Slurm: any other option.")] = None,
+    detach: Annotated[bool, Option("--detach", help="Slurm: submit and return.")] = False,
 ) -> None:
     """Train the trials of a suite that have no result yet."""
-    summary = dabench.run(
-        suite,
-        data=data,
-        results=results,
-        devices=devices,
-        only=only or (),
-        set=set or (),
-        dry_run=dry_run,
-        tracking=tracking,
-        keep_weights=keep_weights,
-        deterministic=deterministic,
-        compile=compile,
-        foreground=foreground,
-    )
-    if dry_run:
-        from tabulate import tabulate
+    from dabench.execution.processes import head_start
 
-        rows = [(*trial.cell, trial.id, summary.status(trial)) for trial in summary.trials]
-        headers = ("dataset", "split", "backbone", "method", "task", "seed", "trial", "status")
-        print(tabulate(rows, headers, disable_numparse=True))
+    extra = dict(assignment.removeprefix("--").partition("=")[::2] for assignment in sbatch or ())
+    sizes = {"gpus": gpus, "cpus": cpus, "memory": memory, "time": time, "jobs": jobs, "trials_per_job": trials_per_job}
+    cluster = _slurm_options(slurm, partition=partition, sbatch=extra or None, detach=detach or None, **sizes)
+    try:
+        with nullcontext() if dry_run or foreground or pdb or slurm else head_start(devices):
+            summary = dabench.run(
+                suite,
+                data=data,
+                results=results,
+                devices=devices,
+                only=only or (),
+                set=set or (),
+                dry_run=dry_run,
+                estimate=estimate,
+                tracking=tracking,
+                keep_weights=keep_weights,
+                keep_checkpoints=keep_checkpoints,
+                checkpoint_every=checkpoint_every,
+                hang_after=hang_after,
+                deterministic=deterministic,
+                compile=compile,
+                foreground=foreground,
+                pdb=pdb,
+                shard=shard,
+                slurm=cluster,
+            )
+    except (KeyboardInterrupt, SystemExit) as stop:
+        print(f"Stopped. {HOW_TO_GO_ON}", file=sys.stderr)
+        raise SystemExit(stop.code if isinstance(stop, SystemExit) else 130) from None
+    if dry_run:
+        _list_trials(summary)
     print(summary, file=sys.stderr)
-    raise typer.Exit(0 if summary.ok or dry_run else 1)
+    if summary.estimate:
+        print(summary.estimate, file=sys.stderr)
+    unfinished = not dry_run and any(summary.status(trial) == "pending" for trial in summary.trials)
+    if unfinished:
+        print("Run it again without --detach to follow the jobs." if detach else HOW_TO_GO_ON, file=sys.stderr)
+    if not summary.ok and not dry_run:
+        print(f"Causes and logs: dabench status {shlex.quote(str(results))}", file=sys.stderr)
+    raise typer.Exit(0 if dry_run or (summary.ok and (detach or not unfinished)) else 1)
+
+
+def _slurm_options(slurm: bool, **values: object) -> dict[str, Any] | None:
+    given = {name: value for name, value in values.items() if value is not None}
+    if given and not slurm:
+        raise InputError(f"--{next(iter(given)).replace('_', '-')} is an option of --slurm. Local GPUs are --devices")
+    return given if slurm else None
+
+
+def _list_trials(summary: "RunSummary") -> None:
+    from tabulate import tabulate
+
+    rows = [(*trial.cell, trial.id, summary.status(trial)) for trial in summary.trials]
+    headers = ("dataset", "split", "backbone", "method", "task", "seed", "trial", "status")
+    print(tabulate(rows, headers, disable_numparse=True))

@@ -8,11 +8,16 @@ import torch
 
 from dabench.errors import InputError
 from dabench.jobs import Job
+from dabench.training.runtime import CORES
 
 LIGHT_IMAGE_SIZE = 32
 MOST_TRIALS_PER_GPU = 3
 CONTEXT_BYTES = 2**30
 MEMORY_MARGIN = 1.25
+
+
+def is_light(job: Job) -> bool:
+    return job.spec.backbone.frozen or job.spec.recipe["image_size"] <= LIGHT_IMAGE_SIZE
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class Device:
     """What CUDA_VISIBLE_DEVICES is set to in its workers; None for the CPU."""
     cores: int
     memory: int = 0
+    number: int = 0
+    """Among the GPUs that this process sees."""
 
     @property
     def kind(self) -> str:
@@ -28,8 +35,7 @@ class Device:
 
     def threads(self, job: Job) -> int:
         """Small networks scale badly over cores, so each gets one. The rest of the suite has no say in this."""
-        light = job.spec.backbone.frozen or job.spec.recipe["image_size"] <= LIGHT_IMAGE_SIZE
-        return 1 if light or self.gpu is not None else self.cores
+        return 1 if is_light(job) or self.gpu is not None else self.cores
 
     def share(self, job: Job, peak_memory: int | None) -> float:
         """How much of the device a trial takes. A GPU is shared only by trials of measured size."""
@@ -43,7 +49,8 @@ class Device:
 
 def find_devices(wanted: str | Sequence[int] | None = None) -> list[Device]:
     """All visible GPUs, else the CPU. Numbers count among the visible GPUs, as torch's do."""
-    cores = torch.get_num_threads()
+    cores = min(CORES, int(os.environ.get("SLURM_CPUS_PER_TASK") or CORES))
+    wanted = wanted.strip().lower() if isinstance(wanted, str) else wanted
     count = 0 if wanted == "cpu" else torch.cuda.device_count()
     if wanted == "cpu" or (wanted is None and count == 0):
         return [Device(None, cores)]
@@ -51,8 +58,8 @@ def find_devices(wanted: str | Sequence[int] | None = None) -> list[Device]:
     visible = [name.strip() for name in listed.split(",")][:count] if listed else list(map(str, range(count)))
     numbers = wanted.split(",") if isinstance(wanted, str) else range(count) if wanted is None else wanted
     chosen = dict.fromkeys(str(number).strip().removeprefix("cuda:") for number in numbers)
-    for number in chosen:
+    for number in chosen or [""]:
         if not number.isdecimal() or int(number) >= count:
             raise InputError(f"--devices takes 'cpu' or GPU numbers; {number!r} is none of the {count} visible GPUs")
     share = max(cores // len(chosen), 1)
-    return [Device(visible[int(n)], share, torch.cuda.get_device_properties(int(n)).total_memory) for n in chosen]
+    return [Device(visible[n], share, torch.cuda.get_device_properties(n).total_memory, n) for n in map(int, chosen)]

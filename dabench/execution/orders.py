@@ -6,11 +6,13 @@ from typing import Literal
 
 from dabench.jobs import Job
 from dabench.records.schema import Result
-from dabench.records.store import Store, TrialFolder
+from dabench.records.store import DamagedRecord, Store, TrialFolder
 from dabench.training.runtime import Runtime
 
-Ending = Literal["recorded", "claimed", "stopped", "out-of-memory", "capture-failed"]
+Ending = Literal["recorded", "claimed", "stopped", "out-of-memory", "capture-failed", "disk-full"]
 """`recorded`: its result is on disk. `claimed`: another process has it. `stopped`: saved to resume later."""
+
+NO_WEIGHTS = "its weights cannot be kept"
 
 
 @dataclass(frozen=True)
@@ -23,15 +25,28 @@ class Policy:
     compile: bool | None = None
     """None: where the suite is long enough to repay it."""
     checkpoint_seconds: float = 300
+    keep_checkpoints: bool = False
+    hang_seconds: float = 900
+    retry_failed: bool = True
+    """False once a run has cleared the old failures: a new one is another process's verdict."""
 
     def folder(self, job: Job) -> TrialFolder:
         return Store(self.results).trial(job.trial.id)
 
     def is_settled(self, job: Job, result: Result | None) -> bool:
         """Whether running the trial again would add nothing."""
-        if result is None or result.status == "failed":
+        if result is None or result.status == "pending" or (result.status == "failed" and self.retry_failed):
             return False
-        return result.status != "done" or not self.keep_weights or self.folder(job).weights.exists()
+        if result.status != "done" or not self.keep_weights:
+            return True
+        return self.folder(job).weights.exists() or any(note.startswith(NO_WEIGHTS) for note in result.warnings)
+
+    def settled_result(self, job: Job) -> Result | None:
+        try:
+            result = self.folder(job).intact_result()
+        except DamagedRecord:
+            return None
+        return result if self.is_settled(job, result) else None
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,15 @@ from dabench.training.runtime import random_state, restore_random_state
 from dabench.training.setup import make_method, make_setting
 
 
+def missing_pixels(jobs: Sequence[Job]) -> list[tuple[str, int]]:
+    """The sets of images, by key and stored size, that are still to be decoded."""
+    needed = {(key, Recipe(**job.spec.recipe).stored_size) for job in jobs for key in job.task.data.keys}
+    return sorted((key, size) for key, size in needed if not pixels_path(key, size).exists())
+
+
 def decode_images(jobs: Sequence[Job], indexes: Mapping[str, ImageIndex], say: Callable[[str], None]) -> None:
     """Fill the pixel cache, and name every unreadable image in one error."""
-    needed = {(key, Recipe(**job.spec.recipe).stored_size) for job in jobs for key in job.task.data.keys}
-    missing = sorted((key, size) for key, size in needed if not pixels_path(key, size).exists())
+    missing = missing_pixels(jobs)
     if missing:
         say(f"Decoding {sum(len(indexes[key].items) for key, _ in missing):,} images into the cache.")
     problems = {}
@@ -30,7 +35,7 @@ def decode_images(jobs: Sequence[Job], indexes: Mapping[str, ImageIndex], say: C
         except InputError as error:
             problems[key] = str(error)
     if problems:
-        raise InputError("\n".join(problems.values()))
+        raise InputError("\n".join(dict.fromkeys(problems.values())))
 
 
 def foregone_results(jobs: Sequence[Job]) -> dict[str, Result]:

@@ -1,4 +1,4 @@
-"""The coordinator's handle on a worker process."""
+"""The coordinator's handle on a worker process. It imports no torch, so that a worker can start first."""
 
 import os
 import pickle
@@ -6,17 +6,30 @@ import queue
 import subprocess
 import sys
 import threading
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import psutil
 
 from dabench.data.cache import cache_folder
-from dabench.execution.devices import Device
-from dabench.execution.orders import Order
+from dabench.records.address import environment_without_tracking
+
+if TYPE_CHECKING:
+    from dabench.execution.devices import Device
+    from dabench.execution.orders import Order
 
 Events = queue.SimpleQueue[tuple["WorkerProcess", str, Any]]
 
+_early: dict[str | None, subprocess.Popen[bytes]] = {}
+"""Processes that `head_start` launched and no `WorkerProcess` has taken yet, by GPU."""
 
-def worker_environment(device: Device) -> dict[str, str]:
+
+def worker_environment(device: "Device") -> dict[str, str]:
+    return _environment(device.gpu)
+
+
+def _environment(gpu: str | None) -> dict[str, str]:
     defaults = {
         # glibc would hand each large tensor back to the kernel, and fault it in again at the next step.
         "MALLOC_MMAP_MAX_": "0",
@@ -25,41 +38,65 @@ def worker_environment(device: Device) -> dict[str, str]:
         "TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "compiled"),
     }
     fixed = {
-        "CUDA_VISIBLE_DEVICES": device.gpu or "",
+        "CUDA_VISIBLE_DEVICES": gpu or "",
         "DABENCH_CACHE": str(cache_folder()),
         "HF_HUB_OFFLINE": "1",  # the coordinator has fetched the weights
         "PYTHONHASHSEED": "0",
     }
-    return defaults | dict(os.environ) | fixed
+    return defaults | environment_without_tracking() | fixed
+
+
+def _launch(gpu: str | None) -> subprocess.Popen[bytes]:
+    # Not multiprocessing, which would import the user's script again.
+    command = [sys.executable, "-P", "-u", "-m", "dabench.execution.worker"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=_environment(gpu))
+
+
+@contextmanager
+def head_start(devices: str | None) -> Iterator[None]:
+    """Have the first worker import torch while this process does. Its device is a guess, and unused if wrong."""
+    if devices in (None, "cpu"):
+        gpu = None if devices else os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+        _early[gpu] = _launch(gpu)
+    try:
+        yield
+    finally:
+        while _early:
+            with _early.popitem()[1] as process:
+                process.kill()
 
 
 class WorkerProcess:
     """Puts ("tick", step), ("ended", ending) and finally ("exited", status) on `events`."""
 
-    def __init__(self, device: Device, events: Events) -> None:
+    def __init__(self, device: "Device", events: Events) -> None:
         self.device = device
-        # Not multiprocessing, which would import the user's script again.
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "dabench.execution.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=worker_environment(device),
-        )
-        self._send(sys.path)
+        # A run that falls back on the CPU has no GPU to see, whatever the guess was.
+        guessed = next((gpu for gpu in _early if device.gpu in (gpu, None)), device.gpu)
+        self.process = _early.pop(guessed, None) or _launch(device.gpu)
         threading.Thread(target=self._listen, args=(events,), daemon=True).start()
 
-    def give(self, order: Order) -> None:
-        self._send(pickle.dumps(order))
-
-    def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
-
-    def _send(self, message: object) -> None:
+    def give(self, order: "Order") -> None:
         assert self.process.stdin
         with suppress(OSError, ValueError):  # its death arrives as an event
-            pickle.dump(message, self.process.stdin)
+            pickle.dump((sys.path, pickle.dumps(order)), self.process.stdin)
             self.process.stdin.flush()
+
+    def stop(self) -> None:
+        """Ask it to save its trial."""
+        self.process.terminate()
+
+    def kill(self) -> None:
+        """With its children, which may hold its device's memory or its claim on a trial."""
+        children = []
+        if self.process.poll() is None:
+            with suppress(psutil.Error):
+                children = psutil.Process(self.process.pid).children(recursive=True)
+        self.process.kill()
+        for child in children:
+            with suppress(psutil.Error):
+                child.kill()
+        self.process.wait()
 
     def _listen(self, events: Events) -> None:
         assert self.process.stdout

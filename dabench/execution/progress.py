@@ -8,6 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
+from dabench.execution.runtimes import relative_work
 from dabench.jobs import Job
 from dabench.records.schema import Result
 
@@ -17,12 +18,6 @@ LOG_SECONDS = 60
 
 def say(message: str) -> None:
     console.print(message)
-
-
-def relative_work(job: Job) -> float:
-    """A rough measure of a trial's cost, for weighing it against the others."""
-    recipe = job.spec.recipe
-    return recipe["steps"] * recipe["batch_size"] * (200 if job.spec.backbone.frozen else recipe["image_size"] ** 2)
 
 
 def describe(job: Job, result: Result) -> str:

@@ -1,29 +1,32 @@
 """Keeping every device busy until each trial has a result."""
 
 import queue
+import signal
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from dabench.execution.devices import Device
-from dabench.execution.orders import Policy
+from dabench.execution.faults import OUT_OF_MEMORY, DiskFull, log_note, record_failure
+from dabench.execution.orders import Ending, Policy
 from dabench.execution.processes import Events, WorkerProcess
-from dabench.execution.runtimes import OrderMaker, in_running_order, shape
+from dabench.execution.runtimes import OrderMaker, in_running_order, missing_features, shape
+from dabench.execution.signals import StopRequest
+from dabench.execution.watching import Observer
 from dabench.jobs import Job
-from dabench.records.schema import Result
+from dabench.records.claims import is_claimed
 
 ATTEMPTS = 3
-CLAIM_POLL_SECONDS = 1.0
+POLL_SECONDS = 0.5
+START_SECONDS = 120
+"""Allowed on top of `hang_seconds` before a trial's first sign of life: a new worker has torch to import."""
+KILLED = -9
 
 
-class Observer(Protocol):
-    def advanced(self, job: Job, step: int) -> None: ...
-
-    def finished(self, job: Job, result: Result) -> None: ...
-
-
-@dataclass
+@dataclass(eq=False)
 class _Ticket:
     job: Job
     shape: str
@@ -31,90 +34,163 @@ class _Ticket:
     crashes: int = 0
     alone: bool = False
     graph: bool = True
-    not_before: float = 0
+    silence: float = 0
 
 
 class Scheduler:
-    def __init__(self, jobs: Sequence[Job], devices: Sequence[Device], policy: Policy, observer: Observer) -> None:
-        self.devices, self.policy, self.observer = devices, policy, observer
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        devices: Sequence[Device],
+        policy: Policy,
+        observer: Observer,
+        stop: StopRequest,
+        spawn: Callable[[Device, Events], WorkerProcess] = WorkerProcess,
+    ) -> None:
+        self.devices, self.policy, self.observer, self.stop, self.spawn = devices, policy, observer, stop, spawn
         self.make_order = OrderMaker(jobs, policy, len(devices))
-        self.waiting = [_Ticket(job, shape(job)) for job in in_running_order(jobs)]
+        self.waiting = deque(_Ticket(job, shape(job)) for job in in_running_order(jobs))
+        self.elsewhere: list[_Ticket] = []
+        """Claimed by another run, which may yet die."""
         self.running: dict[WorkerProcess, _Ticket] = {}
         self.idle: list[WorkerProcess] = []
         self.peak_memory: dict[str, int] = {}
         self.events: Events = queue.SimpleQueue()
 
     def run(self) -> None:
+        """Return when every trial has a result, or after a request to stop, leaving no worker behind."""
         try:
-            while self.waiting or self.running:
+            polled = time.monotonic()
+            while (self.waiting or self.running or self.elsewhere) and not self.stop():
                 while any([self._start_one(device) for device in self.devices]):  # noqa: C419
                     pass
-                try:
-                    self._handle(*self.events.get(timeout=CLAIM_POLL_SECONDS))
-                except queue.Empty:
-                    continue
+                if self.running or self.elsewhere:
+                    self._handle_next_event()
+                if (elapsed := time.monotonic() - polled) >= POLL_SECONDS:
+                    polled += elapsed
+                    self._replace_hung(min(elapsed, 2 * POLL_SECONDS))  # time spent suspended does not count
+                    self.waiting.extend(self.elsewhere)
+                    self.elsewhere.clear()
+            for worker in self.running:
+                worker.stop()
+            while self.running and time.monotonic() < self.stop.deadline:
+                self._handle_next_event()
         finally:
             for worker in (*self.running, *self.idle):
                 worker.kill()
 
     def _start_one(self, device: Device) -> bool:
-        ticket = next((ticket for ticket in self.waiting if ticket.not_before <= time.monotonic()), None)
-        if ticket is None:
+        """Whether it took a trial off the queue."""
+        if not self.waiting or self.stop():
             return False
+        ticket = self.waiting[0]
         share = 1 if ticket.alone else device.share(ticket.job, self.peak_memory.get(ticket.shape))
         if share + sum(other.share for worker, other in self.running.items() if worker.device is device) > 1.001:
             return False
+        self.waiting.popleft()
+        if self._finish(ticket):
+            return True
+        if is_claimed(self.policy.folder(ticket.job)):
+            self.elsewhere.append(ticket)
+            return True
         spare = [worker for worker in self.idle if worker.device is device]
-        worker = spare.pop() if spare else WorkerProcess(device, self.events)
-        for other in spare if ticket.alone else ():
-            other.kill()
-        self.idle = [other for other in self.idle if other is not worker]
-        self.waiting = [other for other in self.waiting if other is not ticket]
-        ticket.share = share
+        if ticket.alone:  # an idle worker holds on to its data
+            for worker in spare:
+                worker.kill()
+                self.idle.remove(worker)
+        worker = self.idle.pop(self.idle.index(spare[-1])) if spare and not ticket.alone else None
+        worker = worker or self.spawn(device, self.events)
+        ticket.share, ticket.silence = share, -START_SECONDS
         self.running[worker] = ticket
         worker.give(self.make_order(ticket.job, device, ticket.graph))
         return True
 
+    def _handle_next_event(self) -> None:
+        with suppress(queue.Empty):
+            self._handle(*self.events.get(timeout=POLL_SECONDS))
+
     def _handle(self, worker: WorkerProcess, event: str, detail: Any) -> None:
         if worker not in self.running:
-            self.idle = [other for other in self.idle if other is not worker]
-            return
-        if event == "tick":
+            if worker in self.idle:
+                self.idle.remove(worker)
+        elif event == "tick":
+            self.running[worker].silence = 0
             self.observer.advanced(self.running[worker].job, detail)
-            return
+        elif event == "exited":
+            ticket = self.running.pop(worker)
+            ticket.alone |= detail == KILLED  # how the system deals with a lack of memory
+            self._crashed(ticket, _describe_exit(detail))
+        else:
+            self._ended(worker, detail)
+
+    def _ended(self, worker: WorkerProcess, ending: Ending) -> None:
         ticket = self.running.pop(worker)
-        if event == "exited":
-            ticket.crashes += 1
-            self._retry(ticket, ticket.crashes < ATTEMPTS, f"its worker died {ATTEMPTS} times (status {detail})")
-        elif detail == "claimed":
-            self.idle.append(worker)
-            ticket.not_before = time.monotonic() + CLAIM_POLL_SECONDS
-            self.waiting.append(ticket)
-        elif detail == "recorded":
-            self._finish(worker, ticket)
-        else:
-            worker.kill()
-            was_alone, ticket.alone = ticket.alone, ticket.alone or detail == "out-of-memory"
-            ticket.graph &= detail != "capture-failed"
-            hopeless = was_alone and detail == "out-of-memory"
-            self._retry(ticket, not hopeless, "out of memory with the device to itself: lower batch_size")
-
-    def _finish(self, worker: WorkerProcess, ticket: _Ticket) -> None:
-        result = self.policy.folder(ticket.job).result()
-        if result is None:  # another run is retrying it already
-            self.waiting.append(ticket)
-        else:
-            self.peak_memory[ticket.shape] = max(result.peak_memory, self.peak_memory.get(ticket.shape, 0))
-            self.observer.finished(ticket.job, result)
-        if result and result.status == "failed" and worker.device.gpu is not None:
-            worker.kill()  # a CUDA error spoils the process for every later trial
-        else:
-            self.idle.append(worker)
-
-    def _retry(self, ticket: _Ticket, allowed: bool, reason: str) -> None:
-        if allowed:
-            self.waiting.insert(0, ticket)
+        self.idle.append(worker)
+        if ending == "disk-full":
+            raise DiskFull(self.policy)
+        if ending == "claimed":
+            self.elsewhere.append(ticket)
             return
-        result = Result(status="failed", reason=reason)
-        self.policy.folder(ticket.job).write_result(result)
+        if ending == "recorded":
+            status = self._finish(ticket)
+            if status is None:  # a newer run is retrying it
+                self.elsewhere.append(ticket)
+            if status != "failed" or worker.device.gpu is None:  # a CUDA error spoils the process for good
+                return
+        worker.kill()
+        self.idle.remove(worker)
+        if ending == "out-of-memory" and ticket.alone:
+            self._give_up(ticket, OUT_OF_MEMORY)
+        elif ending == "out-of-memory":
+            ticket.alone = True
+            self._retry(ticket, "out of memory, so it gets the device to itself")
+        elif ending == "capture-failed":
+            ticket.graph = False
+            self._retry(ticket, "its step could not be captured, so it runs without a CUDA graph")
+        elif ending == "stopped":
+            self.waiting.appendleft(ticket)
+
+    def _replace_hung(self, elapsed: float) -> None:
+        for worker, ticket in list(self.running.items()):
+            ticket.silence += elapsed
+            if ticket.silence < self.policy.hang_seconds:
+                continue
+            if missing_features(ticket.job, self.make_order(ticket.job, worker.device).runtime):
+                ticket.silence = -START_SECONDS  # it is waiting for the process that computes them
+                continue
+            worker.kill()
+            self._crashed(self.running.pop(worker), f"its worker hung for {self.policy.hang_seconds:g} s")
+
+    def _crashed(self, ticket: _Ticket, cause: str) -> None:
+        if self.stop():
+            return
+        ticket.crashes += 1
+        if ticket.crashes < ATTEMPTS:
+            self._retry(ticket, cause)
+        else:
+            self._give_up(ticket, f"{cause}, in the last of {ATTEMPTS} attempts")
+
+    def _retry(self, ticket: _Ticket, cause: str) -> None:
+        log_note(ticket.job, self.policy, f"Retrying: {cause}.")
+        self.observer.retrying(ticket.job, cause)
+        self.waiting.appendleft(ticket)
+
+    def _give_up(self, ticket: _Ticket, reason: str) -> None:
+        log_note(ticket.job, self.policy, f"Failed: {reason}.")
+        record_failure(ticket.job, self.policy, reason)
+        if not self._finish(ticket):
+            self.elsewhere.append(ticket)
+
+    def _finish(self, ticket: _Ticket) -> str | None:
+        """Report the trial's result and return its status, if it has one."""
+        if (result := self.policy.settled_result(ticket.job)) is None:
+            return None
+        self.peak_memory[ticket.shape] = max(result.peak_memory, self.peak_memory.get(ticket.shape, 0))
         self.observer.finished(ticket.job, result)
+        return result.status
+
+
+def _describe_exit(status: int) -> str:
+    if status == KILLED:
+        return "its worker was killed, as happens when memory runs out"
+    return f"its worker died ({signal.strsignal(-status)})" if status < 0 else f"its worker exited with status {status}"

@@ -1,13 +1,19 @@
 """The JSON files of a results folder."""
 
+from collections.abc import Sequence
 from typing import Any
+
+from pydantic import ConfigDict
 
 from dabench.trial import Frozen, Status, Trial
 
 FORMAT = 1
+"""Raised when a reader of the previous format would misread a file. A new field with a default leaves it."""
 
 
 class Record(Frozen):
+    model_config = ConfigDict(ser_json_inf_nan="strings")  # the default, null, would not read back
+
     format: int = FORMAT
 
 
@@ -26,9 +32,13 @@ class Start(Record):
     """Changes when the trial starts again from its first step."""
     started: float
     provenance: dict[str, Any]
+    resumed_with: list[dict[str, Any]] = []
+    """What differed from `provenance` when it went on from a checkpoint elsewhere."""
 
 
 class Evaluation(Frozen):
+    model_config = Record.model_config
+
     step: int
     metrics: dict[str, float]
     """In percent. Empty where the target has no labels."""
@@ -36,6 +46,17 @@ class Evaluation(Frozen):
     source_accuracy: float | None = None
     """On the source hold-out, if the recipe has one."""
     diagnostics: dict[str, float | list[float]] = {}
+
+    def curve_row(self, classes: Sequence[str]) -> dict[str, float]:
+        row = {"step": self.step, **self.metrics}
+        if self.source_accuracy is not None:
+            row["source_accuracy"] = self.source_accuracy
+        for name, value in self.diagnostics.items():
+            if isinstance(value, list):
+                row |= {f"{name}/{label}": entry for label, entry in zip((*classes, "unknown"), value, strict=False)}
+            else:
+                row[name] = value
+        return row
 
 
 class Result(Record):
@@ -53,3 +74,5 @@ class Result(Record):
     peak_memory: int = 0
     """Bytes reserved on the GPU."""
     graph: bool = False
+    sizes: dict[str, int] = {}
+    """Bytes of the trial's other files as it ended, by which a copy cut short is noticed."""

@@ -3,9 +3,11 @@
 import json
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
+from zipfile import BadZipFile
 
 from pydantic import ValidationError
 
@@ -29,13 +31,21 @@ def read_record(model: type[R], path: Path) -> R | None:
         content = path.read_bytes()
     except FileNotFoundError:
         return None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
     try:
         record = model.model_validate_json(content)
     except ValidationError as error:
+        with suppress(ValidationError):  # a newer file is not a damaged one, and must never be replaced
+            _check_format(Record.model_validate_json(content), path)
         raise DamagedRecord(f"{path} is damaged: {error.errors()[0]['msg']}") from None
+    _check_format(record, path)
+    return record
+
+
+def _check_format(record: Record, path: Path) -> None:
     if record.format > FORMAT:
         raise InputError(f"{path} has format {record.format}, from a newer dabench than this one")
-    return record
 
 
 def write_record(path: Path, record: Record) -> None:
@@ -74,14 +84,37 @@ class TrialFolder:
     def write_result(self, result: Result) -> None:
         write_record(self.path / "result.json", result)
 
+    def sizes(self) -> dict[str, int]:
+        files = [
+            self.path / "curves.jsonl",
+            self.weights,
+            self.checkpoint,
+            *sorted(self.path.glob("predictions/[!.]*")),
+        ]
+        return {file.relative_to(self.path).as_posix(): file.stat().st_size for file in files if file.exists()}
+
+    def intact_result(self) -> Result | None:
+        """`result`, after a check of the trial's other files. One that was deleted is no damage."""
+        if (result := self.result()) is None:
+            return None
+        self.start()
+        for name, size in result.sizes.items():
+            with suppress(FileNotFoundError):
+                if (found := (self.path / name).stat().st_size) != size:
+                    raise DamagedRecord(f"{self.path / name} is damaged: it has {found:,} bytes, not {size:,}")
+        return result
+
     def remove_result(self) -> None:
         (self.path / "result.json").unlink(missing_ok=True)
 
     def curves(self) -> list[dict[str, float]]:
         """Rows of `step` and named values, without a last line that is still being written."""
         file = self.path / "curves.jsonl"
-        lines = file.read_text(encoding="utf-8").split("\n")[:-1] if file.exists() else []
-        return [json.loads(line) for line in lines]
+        lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise DamagedRecord(f"{file} is damaged: {error}") from None
 
     def write_curves(self, rows: Iterable[Mapping[str, float]], append: bool = True) -> None:
         with (self.path / "curves.jsonl").open("a" if append else "w", encoding="utf-8") as file:
@@ -94,8 +127,11 @@ class TrialFolder:
         file = self.path / "predictions" / f"{name}.npz"
         if not file.exists():
             return None
-        with np.load(file, allow_pickle=False) as arrays:
-            return dict(arrays)
+        try:
+            with file.open("rb") as content, np.load(content, allow_pickle=False) as arrays:
+                return dict(arrays)
+        except (ValueError, EOFError, BadZipFile):
+            raise DamagedRecord(f"{file} is damaged: it is not an archive of plain arrays") from None
 
     def write_arrays(self, name: str, **arrays: Any) -> None:
         import numpy as np
@@ -105,6 +141,11 @@ class TrialFolder:
 
     def remove_arrays(self) -> None:
         shutil.rmtree(self.path / "predictions", ignore_errors=True)
+
+    def remove_scratch(self) -> None:
+        """Remove what killed writers left. Only the holder of the trial's claim may."""
+        for file in list(self.path.rglob(".partial-*")):
+            file.unlink(missing_ok=True)
 
 
 class Store:
@@ -120,6 +161,11 @@ class Store:
     def plans(self) -> list[Plan]:
         files = sorted((self.folder / "suites").glob("[!.]*.json"))
         return [plan for file in files if (plan := read_record(Plan, file))]
+
+    def existing_plans(self) -> list[Plan]:
+        if not (plans := self.plans()):
+            raise InputError(f"{self.folder} holds no results: give the folder that `dabench run --results` wrote")
+        return plans
 
     def write_plan(self, plan: Plan) -> None:
         write_record(self._plan_path(plan.suite), plan)

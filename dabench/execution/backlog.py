@@ -1,0 +1,44 @@
+"""What a results folder already holds of a run's trials, and clearing the way for the rest."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from dabench.execution.orders import Policy
+from dabench.execution.progress import say
+from dabench.jobs import Job
+from dabench.records.claims import claim
+from dabench.records.schema import Result
+from dabench.records.store import DamagedRecord, Store
+
+
+def earlier_results(jobs: Iterable[Job], policy: Policy) -> dict[str, Result]:
+    """By id, the results that stand. Damaged records are named."""
+    results = {}
+    for job in jobs:
+        try:
+            result = policy.folder(job).intact_result()
+        except DamagedRecord as damage:
+            say(f"Warning: {damage}. Its trial is to be redone.")
+            continue
+        if result and policy.is_settled(job, result):
+            results[job.trial.id] = result
+    return results
+
+
+def clear_failures(jobs: Iterable[Job], policy: Policy) -> None:
+    """Make failed trials pending, so that a failure seen from now on is new, and no run on the folder repeats it."""
+    for job in jobs:
+        folder = policy.folder(job)
+        if not folder.path.exists():
+            continue
+        with claim(folder) as ours, suppress(DamagedRecord):
+            if ours and (result := folder.result()) and result.status == "failed":
+                folder.remove_result()
+
+
+def remove_stray_checkpoints(results: Mapping[str, Result], store: Store) -> None:
+    """Those of trials that were killed between writing their result and tidying up."""
+    for id, result in results.items():
+        checkpoint = store.trial(id).checkpoint
+        if result.status == "done" and result.sizes and checkpoint.name not in result.sizes:
+            checkpoint.unlink(missing_ok=True)

@@ -1,0 +1,185 @@
+"""The time and disk that a run's remaining trials will take."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import median
+
+from rich.filesize import decimal
+
+from dabench.data.decode import UnreadableImage, decode
+from dabench.data.index import ImageIndex
+from dabench.errors import InputError
+from dabench.execution.devices import Device
+from dabench.execution.evaluator import SAMPLE
+from dabench.execution.orders import Policy
+from dabench.execution.prepare import missing_pixels
+from dabench.execution.probe import Pace, time_features, time_steps
+from dabench.execution.runtimes import OrderMaker, missing_features, spec_shape
+from dabench.jobs import Job
+from dabench.records.store import DamagedRecord, Store
+from dabench.training.backbones import load_backbone
+from dabench.training.runtime import CORES
+from dabench.trial import BackboneSpec, TrialSpec
+
+PROBE_SECONDS = 5.0
+"""Per backbone and image size. Methods that it leaves untimed are taken to be like the others."""
+RECORDS_PER_SHAPE = 5
+IMAGES_DECODED = 8
+TEXT_BYTES = 20_000
+TYPICAL_FEATURE_WIDTH = 256
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    devices: str
+    bases: dict[str, int]
+    """How many trials' times come from what."""
+    disk: dict[str, int]
+    """Bytes still to be written, by what they hold."""
+
+    def __str__(self) -> str:
+        unit, size = ("h", 3600) if self.seconds > 3 * 3600 else ("min", 60) if self.seconds > 180 else ("s", 1)
+        bases = ", ".join(f"{count} {basis}" for basis, count in self.bases.items())
+        parts = ", ".join(f"{name} {decimal(size)}" for name, size in self.disk.items())
+        return (
+            f"Estimated time: {math.ceil(self.seconds / size):,} {unit} on {self.devices} (trials: {bases}).\n"
+            f"Estimated disk: {decimal(sum(self.disk.values()))} ({parts})."
+        )
+
+
+def estimate_run(
+    jobs: Sequence[Job], indexes: Mapping[str, ImageIndex], devices: Sequence[Device], policy: Policy
+) -> Estimate:
+    estimator = _Estimator(jobs, devices[0], policy)
+    disk, seconds = Counter({"pixel cache": 0, "features": 0, "records": 0}), 0.0
+    for key, size in missing_pixels(jobs):
+        disk["pixel cache"] += len(indexes[key].items) * 3 * size * size
+        seconds += len(indexes[key].items) * _time_decoding(indexes[key], size) / CORES
+    on_cpu = devices[0].gpu is None
+    for job, key in estimator.features_to_compute():
+        count = len(indexes[key].items)
+        disk["features"] += 4 * count * estimator.backbone(job)[0]
+        seconds += count * estimator.feature_pace(job) / (CORES if on_cpu else len(devices))
+    durations = [estimator.seconds(job) for job in jobs]
+    load = sum(duration * devices[0].share(job, None) for job, duration in zip(jobs, durations, strict=True))
+    disk["records"] = sum(_record_bytes(job.spec) for job in jobs)
+    if policy.keep_weights or policy.keep_checkpoints:
+        copies = policy.keep_weights + 2 * policy.keep_checkpoints
+        disk["weights"] = copies * sum(estimator.backbone(job)[1] for job in jobs)
+    where = f"{devices[0].cores} CPU cores" if on_cpu else f"{len(devices)} GPUs"
+    return Estimate(seconds + max(load / len(devices), *durations), where, dict(estimator.bases), dict(disk))
+
+
+class _Estimator:
+    def __init__(self, jobs: Sequence[Job], device: Device, policy: Policy) -> None:
+        self.jobs, self.device = jobs, device
+        self.make_order = OrderMaker(jobs, policy)
+        self.recorded = _recorded_paces(Store(policy.results), {spec_shape(job.spec) for job in jobs}, device)
+        self.timed: dict[object, dict[str, Pace | None]] = {}
+        self.spent: dict[object, float] = {}
+        self.bases: Counter[str] = Counter()
+        self._backbone = cache(_measure_backbone)
+        self._feature_paces: dict[object, float] = {}
+
+    def backbone(self, job: Job) -> tuple[int, int]:
+        """Its width, and the bytes of a method's weights with it."""
+        return self._backbone(job.spec.backbone, job.weights, job.spec.recipe["image_size"])
+
+    def features_to_compute(self) -> Iterator[tuple[Job, str]]:
+        needs = {(_kin(job), frozenset(job.task.data.keys), job.spec.recipe["test_crop"]): job for job in self.jobs}
+        files = {
+            path: (job, key)
+            for job in needs.values()
+            for path, key in missing_features(job, self.make_order(job, self.device).runtime).items()
+        }
+        return iter(files.values())
+
+    def feature_pace(self, job: Job) -> float:
+        if _kin(job) not in self._feature_paces:
+            self._feature_paces[_kin(job)] = time_features(job, self.make_order(job, self.device).runtime)
+        return self._feature_paces[_kin(job)]
+
+    def seconds(self, job: Job) -> float:
+        basis, pace = self._pace(job)
+        self.bases[basis] += 1
+        trained, scored = _images(job.spec)
+        return pace.training * trained + pace.scoring * scored if pace else 0
+
+    def _pace(self, job: Job) -> tuple[str, Pace | None]:
+        shape, timed = spec_shape(job.spec), self.timed.setdefault(_kin(job), {})
+        if shape in self.recorded:
+            return "from earlier records", self.recorded[shape]
+        if shape not in timed and self.spent.get(_kin(job), 0) < PROBE_SECONDS:
+            began, timed[shape] = time.monotonic(), None
+            with suppress(Exception):  # the trial will meet it too, and fail with a log
+                timed[shape] = time_steps(job, self.make_order(job, self.device).runtime, self.backbone(job)[0])
+            self.spent[_kin(job)] = self.spent.get(_kin(job), 0) + time.monotonic() - began
+        if timed.get(shape):
+            return "from timed steps", timed[shape]
+        if others := [pace for pace in timed.values() if pace]:
+            return "from other methods' steps", _typical(others)
+        return "not counted, as their steps did not run", None
+
+
+def _kin(job: Job) -> object:
+    return job.spec.backbone, job.spec.recipe["image_size"], job.spec.recipe["precision"]
+
+
+def _measure_backbone(spec: BackboneSpec, weights: Path | None, size: int) -> tuple[int, int]:
+    backbone = load_backbone(spec, weights, size)
+    stored = 0 if spec.frozen else sum(tensor.nbytes for tensor in backbone.state_dict().values())
+    return backbone.width, stored + 4 * backbone.width * TYPICAL_FEATURE_WIDTH
+
+
+def _recorded_paces(store: Store, shapes: set[str], device: Device) -> dict[str, Pace]:
+    """From finished trials of any suite in the folder that ran on this kind of device."""
+    found: dict[str, list[Pace]] = {shape: [] for shape in shapes}
+    with suppress(DamagedRecord):
+        for trial in (trial for plan in store.plans() for trial in plan.trials):
+            paces = found.get(spec_shape(trial.spec)) if trial.spec else None
+            if not trial.spec or paces is None or len(paces) >= RECORDS_PER_SHAPE:
+                continue
+            with suppress(InputError):
+                start, result = store.trial(trial.id).start(), store.trial(trial.id).result()
+                alike = start and (start.provenance.get("cuda") is None) == (device.gpu is None)
+                if alike and result and result.status == "done" and result.step_seconds:
+                    trained, scored = _images(trial.spec)
+                    paces.append(Pace(result.step_seconds / trained, (result.seconds - result.step_seconds) / scored))
+    return {shape: _typical(paces) for shape, paces in found.items() if paces}
+
+
+def _typical(paces: Sequence[Pace]) -> Pace:
+    return Pace(median(pace.training for pace in paces), median(pace.scoring for pace in paces))
+
+
+def _evaluations(spec: TrialSpec) -> int:
+    return math.ceil(spec.recipe["steps"] / spec.recipe["eval_every"])
+
+
+def _images(spec: TrialSpec) -> tuple[int, int]:
+    """How many a trial trains on, per domain, and how many it predicts."""
+    held_out = int(spec.recipe["source_holdout"] * spec.data.source_size)
+    scored = _evaluations(spec) * (spec.data.test_size + held_out) + min(SAMPLE, spec.data.source_size)
+    return spec.recipe["steps"] * spec.recipe["batch_size"], scored
+
+
+def _record_bytes(spec: TrialSpec) -> int:
+    data = spec.data
+    per_evaluation = data.test_size * (2 * (len(data.classes) + data.source_has_unknown) + 8) + 1000
+    features = 2 * TYPICAL_FEATURE_WIDTH * (min(SAMPLE, data.source_size) + min(SAMPLE, data.test_size))
+    return _evaluations(spec) * per_evaluation + 4 * data.test_size + features + TEXT_BYTES
+
+
+def _time_decoding(index: ImageIndex, size: int) -> float:
+    sample, began = index.items[:IMAGES_DECODED], time.perf_counter()
+    for item in sample:
+        with suppress(UnreadableImage):  # the run names them all
+            decode(item, size)
+    return (time.perf_counter() - began) / len(sample)

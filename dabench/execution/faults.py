@@ -1,0 +1,59 @@
+"""Telling the faults that deserve their own handling from a method's errors, and recording a lost trial."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import torch
+
+from dabench.errors import InputError
+from dabench.execution.orders import Policy
+from dabench.jobs import Job
+from dabench.records.claims import claim
+from dabench.records.schema import Result
+
+# By their words, since libraries wrap the system's error. The last two are NumPy's.
+_DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "Not enough free space", " requested and ")
+_NO_MEMORY = ("DefaultCPUAllocator", "std::bad_alloc", "out of memory", "_ALLOC_FAILED")
+OUT_OF_MEMORY = "out of memory with the device to itself: lower batch_size or image_size, or use a larger device"
+
+
+class DiskFull(InputError):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(
+            f"the disk of {policy.results}, or of the cache, is full. "
+            "No finished trial is lost: make room, and run the same command again"
+        )
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError | InputError) and any(words in str(error) for words in _DISK_FULL)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _NO_MEMORY)
+
+
+def log_note(job: Job, policy: Policy, note: str) -> None:
+    with suppress(OSError), policy.folder(job).log.open("a", encoding="utf-8") as log:
+        print(note, file=log)
+
+
+def record_failure(job: Job, policy: Policy, reason: str) -> None:
+    """For a trial that could not say so itself. It never replaces what another process has done or is doing."""
+    with claim(policy.folder(job)) as ours:
+        if ours and policy.settled_result(job) is None:
+            policy.folder(job).write_result(Result(status="failed", reason=reason))
+
+
+@contextmanager
+def explaining_disk_errors(policy: Policy) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error):
+            raise DiskFull(policy) from None
+        raise

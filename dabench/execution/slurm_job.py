@@ -1,0 +1,59 @@
+"""What a Slurm job does on its node: the same scheduler and workers as a local run, without MLflow."""
+
+import os
+import signal
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dabench.data.cache import cache_folder
+from dabench.errors import InputError
+from dabench.execution.devices import find_devices
+from dabench.execution.orders import Policy
+from dabench.execution.progress import say
+from dabench.execution.scheduler import Scheduler
+from dabench.execution.signals import StopRequest
+from dabench.execution.watching import watching
+from dabench.jobs import Job
+
+MOST_FRUITLESS_ROUNDS = 3
+
+
+@dataclass
+class SlurmJob:
+    jobs: list[Job]
+    policy: Policy
+    needs_gpu: bool
+    cache: Path = field(default_factory=cache_folder)
+    import_path: list[str] = field(default_factory=lambda: list(sys.path))
+    fruitless_rounds: int = 0
+
+    def __call__(self) -> None:
+        os.environ["DABENCH_CACHE"] = str(self.cache)
+        sys.path[:] = self.import_path
+        if not self.cache.is_dir():
+            raise InputError(f"this node cannot see the cache {self.cache}: set DABENCH_CACHE to a shared folder")
+        devices = find_devices(None if self.needs_gpu else "cpu")
+        if self.needs_gpu and devices[0].gpu is None:
+            raise InputError("the job was given a GPU, but torch sees none")
+        before = self._progress()
+        with StopRequest((signal.SIGTERM, signal.SIGUSR2)) as stop, watching(self.jobs, self.policy, None) as watchers:
+            Scheduler(self.jobs, devices, self.policy, watchers, stop).run()
+        # After SIGTERM alone, Slurm has decided already: the job is cancelled, or pre-empted and requeued.
+        if signal.SIGUSR2 in stop.signals and len(watchers.results) < len(self.jobs):
+            self.fruitless_rounds = self.fruitless_rounds + 1 if self._progress() == before else 0
+            signal.raise_signal(signal.SIGUSR2)  # now for submitit, which calls `checkpoint` and requeues
+
+    def checkpoint(self) -> Any:
+        from submitit.helpers import DelayedSubmission
+
+        if self.fruitless_rounds >= MOST_FRUITLESS_ROUNDS:
+            say(f"Not requeued: {self.fruitless_rounds} rounds in a row saved nothing. Give a longer --time.")
+            return None
+        return DelayedSubmission(self)
+
+    def _progress(self) -> list[object]:
+        checkpoints = [self.policy.folder(job).checkpoint for job in self.jobs]
+        saved = [file.exists() and file.stat().st_mtime for file in checkpoints]
+        return [saved, [bool(self.policy.settled_result(job)) for job in self.jobs]]

@@ -1,0 +1,58 @@
+"""Who hears of trials as they advance and end."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Protocol
+
+from dabench.execution.orders import Policy
+from dabench.execution.progress import ProgressView, say
+from dabench.jobs import Job
+from dabench.records.live import LiveMirror
+from dabench.records.schema import Result
+
+
+class Observer(Protocol):
+    def advanced(self, job: Job, step: int) -> None: ...
+
+    def retrying(self, job: Job, cause: str) -> None: ...
+
+    def finished(self, job: Job, result: Result) -> None: ...
+
+
+class Watchers:
+    """Tells the user and MLflow, and keeps the results."""
+
+    def __init__(self, view: ProgressView, mirror: LiveMirror | None) -> None:
+        self.view, self.mirror = view, mirror
+        self.results: dict[str, Result] = {}
+        self.followed: set[str] = set()
+
+    def advanced(self, job: Job, step: int) -> None:
+        self.view.advanced(job, step)
+        if self.mirror and job.trial.id not in self.followed:
+            self.followed.add(job.trial.id)
+            self.mirror.follow(job.trial)
+
+    def retrying(self, job: Job, cause: str) -> None:
+        say(f"Retrying {job.trial}: {cause}.")
+
+    def finished(self, job: Job, result: Result) -> None:
+        self.results[job.trial.id] = result
+        self.view.finished(job, result)
+        if self.mirror:
+            self.mirror.follow(job.trial)
+
+
+@contextmanager
+def watching(jobs: Sequence[Job], policy: Policy, experiment: str | None, bars: bool = True) -> Iterator[Watchers]:
+    """With no `experiment`, MLflow is left out. Bars would garble the output of a trial in this process."""
+    with ExitStack() as stack:
+        mirror = None if experiment is None else stack.enter_context(LiveMirror(policy.results, experiment))
+        view = ProgressView(jobs)
+        yield Watchers(stack.enter_context(view) if bars else view, mirror)
+    if mirror and mirror.problem:
+        say(
+            f"Warning: MLflow at {mirror.address} is not up to date: {mirror.problem}\n"
+            f"Nothing is lost. To fill it in: dabench sync {shlex.quote(str(policy.results))}"
+        )

@@ -1,0 +1,67 @@
+"""Where MLflow keeps its runs, and how to speak of that without giving away credentials."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote
+
+VARIABLE = "MLFLOW_TRACKING_URI"
+# Up to the last "@", since people paste passwords without escaping them.
+_CREDENTIALS = re.compile(r"(?P<scheme>[\w+]+://)?(?:(?P<user>.*)@)?(?P<place>[^?]*)(?:\?(?P<query>.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Address:
+    uri: str = field(repr=False)
+    database: Path | None = None
+    """The SQLite file beside the results, unless the environment names another store."""
+
+    @classmethod
+    def for_results(cls, results: Path) -> Self:
+        if uri := os.environ.get(VARIABLE, "").strip():
+            return cls(uri)
+        database = results.absolute() / "mlflow.db"
+        return cls(sqlite_uri(database), database)
+
+    def __str__(self) -> str:
+        if self._is_file:
+            return self.uri
+        parts = self._parts()
+        return parts["scheme"] + parts["place"]
+
+    def explain(self, error: Exception) -> str:
+        """An error in one line. Libraries quote the address in pieces, so each piece of a secret is hidden."""
+        message = " ".join(f"{type(error).__name__}: {error}".split())
+        if not self._is_file:
+            parts = self._parts()
+            secrets = f"{parts['user']} {unquote(parts['user'])} {parts['query']} {unquote(parts['query'])}"
+            for piece in sorted(re.findall(r"[^\W_]+", secrets), key=len, reverse=True):
+                message = re.sub(re.escape(piece), "*", message, flags=re.IGNORECASE)
+        return message[:400]
+
+    def how_to_open(self) -> str:
+        if self.uri.startswith(("http://", "https://", "databricks")):
+            return str(self)
+        store = shlex.quote(self.uri) if str(self) == self.uri else f'"${VARIABLE}"'
+        return f"mlflow ui --backend-store-uri {store}"
+
+    @property
+    def _is_file(self) -> bool:
+        return self.uri.startswith(("sqlite:", "file:", "/"))
+
+    def _parts(self) -> dict[str, str]:
+        match = _CREDENTIALS.fullmatch(self.uri)
+        assert match
+        return match.groupdict("")
+
+
+def sqlite_uri(path: Path) -> str:
+    return "sqlite:///" + str(path).replace("%", "%25").replace("?", "%3F")
+
+
+def environment_without_tracking() -> dict[str, str]:
+    """For processes that only train: they have no use for MLflow's address or credentials."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_TRACKING_")}
