@@ -1,7 +1,6 @@
 """`dabench.run`: from a suite to its records."""
 
 import os
-import signal
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -118,15 +117,13 @@ def run(
         clear_failures(pending, policy)
         policy = replace(policy, retry_failed=False)
         say(f"{workload.suite}: {len(pending)} of {len(jobs)} trials to train.")
-        if pending and cluster:
+        if pending and cluster and cluster.options.detach:
             cluster.submit(pending)
-        if pending and not (cluster and cluster.options.detach):
+        elif pending:
             experiment = workload.suite if tracking else None
             with watching(pending, policy, experiment, bars=not foreground) as watchers, StopRequest() as stop:
                 if cluster:
-                    cluster.follow(watchers, stop)
-                    if signal.SIGINT in stop.signals:
-                        cluster.cancel()
+                    cluster.run(pending, watchers, stop)
                 elif foreground:
                     train_here(pending, chosen[0], policy, watchers, stop, debug=pdb)
                 else:

@@ -88,10 +88,10 @@ class Scheduler:
         if share + sum(other.share for worker, other in self.running.items() if worker.device is device) > 1.001:
             return False
         self.waiting.popleft()
-        if self._finish(ticket):
-            return True
         if is_claimed(self.policy.folder(ticket.job)):
             self.elsewhere.append(ticket)
+            return True
+        if self._finish(ticket):
             return True
         spare = [worker for worker in self.idle if worker.device is device]
         if ticket.alone:  # an idle worker holds on to its data

@@ -42,7 +42,7 @@ class StopRequest:
         if not self.signals:
             self.deadline = time.monotonic() + (CTRL_C_SECONDS if number == signal.SIGINT else TERMINATE_SECONDS)
             with suppress(OSError):  # not `print`, which the signal may have interrupted
-                os.write(2, b"\nStopping: saving the running trials.\n")
+                os.write(2, b"\nStopping. Running trials are saved first.\n")
         self.signals.append(number)
 
     def honour(self) -> None:

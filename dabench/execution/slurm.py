@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Sequence
@@ -48,6 +49,16 @@ class Cluster:
         self.shares: dict[str, list[Job]] = {}
         """By Slurm's id, the trials that are still to end."""
 
+    def run(self, jobs: Sequence[Job], observer: Observer, stop: StopRequest) -> None:
+        """Return when the jobs have ended, or on a request to stop. Only Ctrl-C cancels them."""
+        self.submit(jobs)
+        self._follow(observer, stop)
+        if self.shares and signal.SIGINT in stop.signals:
+            _slurm("scancel", *self.shares)
+            say(f"Cancelled {len(self.shares)} Slurm jobs.")
+        elif self.shares:
+            say(f"The {len(self.shares)} Slurm jobs go on. To cancel them: scancel --name={self.name}")
+
     def submit(self, jobs: Sequence[Job]) -> None:
         """Submit the trials that no job in the queue has already."""
         self.folder.mkdir(exist_ok=True)
@@ -63,8 +74,7 @@ class Cluster:
             if left:
                 self._submit(list(left.values()))
 
-    def follow(self, observer: Observer, stop: StopRequest) -> None:
-        """Return when the jobs have ended, or on a request to stop."""
+    def _follow(self, observer: Observer, stop: StopRequest) -> None:
         began = time.monotonic()
         while self.shares and not stop():
             try:
@@ -82,11 +92,6 @@ class Cluster:
             wake = time.monotonic() + pause
             while self.shares and not stop() and time.monotonic() < wake:
                 time.sleep(0.1)
-
-    def cancel(self) -> None:
-        if self.shares:
-            _slurm("scancel", *self.shares)
-            say(f"Cancelled {len(self.shares)} Slurm jobs.")
 
     def _has_ended(self, job: Job, observer: Observer) -> bool:
         folder = self.policy.folder(job)
