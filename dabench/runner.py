@@ -132,7 +132,7 @@ def run(
             outcomes |= watchers.results
     address = Address.for_results(folder)
     if tracking and (address.database is None or address.database.exists()):
-        say(f"Curves: {address.how_to_open()}")
+        say(address.how_to_open())
     return RunSummary(trials, outcomes, [job.trial.id for job in pending])
 
 

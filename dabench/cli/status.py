@@ -19,7 +19,7 @@ def status(folder: Folder = None, results: options.Results = DEFAULT_RESULTS) ->
     from tabulate import tabulate
 
     entries = dabench.status(folder or results)
-    counts = Counter((entry.suite, entry.status) for entry in entries)
+    counts: Counter[tuple[str, str]] = Counter((entry.suite, entry.status) for entry in entries)
     suites = dict.fromkeys(entry.suite for entry in entries)
     rows = [(suite, *(counts[suite, column] for column in COLUMNS)) for suite in suites]
     print(tabulate(rows, ("suite", *COLUMNS), disable_numparse=[0]))

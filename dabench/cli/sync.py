@@ -21,4 +21,4 @@ def sync(folder: Folder = None, results: options.Results = DEFAULT_RESULTS) -> N
     except TrackingError as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(1) from None
-    print(f"Trials copied: {copied}. Curves: {Address.for_results(results).how_to_open()}", file=sys.stderr)
+    print(f"Trials copied: {copied}.\n{Address.for_results(results).how_to_open()}", file=sys.stderr)

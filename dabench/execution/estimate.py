@@ -73,7 +73,7 @@ def estimate_run(
     if policy.keep_weights or policy.keep_checkpoints:
         copies = policy.keep_weights + 2 * policy.keep_checkpoints
         disk["weights"] = copies * sum(estimator.backbone(job)[1] for job in jobs)
-    where = f"{devices[0].cores} CPU cores" if on_cpu else f"{len(devices)} GPUs"
+    where = "this machine's " + ("CPU" if on_cpu else "GPU" if len(devices) == 1 else f"{len(devices)} GPUs")
     return Estimate(seconds + max(load / len(devices), *durations), where, dict(estimator.bases), dict(disk))
 
 

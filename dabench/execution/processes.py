@@ -73,7 +73,7 @@ class WorkerProcess:
         self.device = device
         # A run that falls back on the CPU has no GPU to see, whatever the guess was.
         guessed = next((gpu for gpu in _early if device.gpu in (gpu, None)), device.gpu)
-        self.process = _early.pop(guessed, None) or _launch(device.gpu)
+        self.process = _early.pop(guessed) if guessed in _early else _launch(device.gpu)
         threading.Thread(target=self._listen, args=(events,), daemon=True).start()
 
     def give(self, order: "Order") -> None:

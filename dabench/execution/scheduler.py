@@ -93,17 +93,19 @@ class Scheduler:
             return True
         if self._finish(ticket):
             return True
-        spare = [worker for worker in self.idle if worker.device is device]
-        if ticket.alone:  # an idle worker holds on to its data
-            for worker in spare:
-                worker.kill()
-                self.idle.remove(worker)
-        worker = self.idle.pop(self.idle.index(spare[-1])) if spare and not ticket.alone else None
-        worker = worker or self.spawn(device, self.events)
+        worker = self._worker_on(device, ticket.alone)
         ticket.share, ticket.silence = share, -START_SECONDS
         self.running[worker] = ticket
         worker.give(self.make_order(ticket.job, device, ticket.graph))
         return True
+
+    def _worker_on(self, device: Device, alone: bool) -> WorkerProcess:
+        for worker in [worker for worker in reversed(self.idle) if worker.device is device]:
+            self.idle.remove(worker)
+            if not alone:
+                return worker
+            worker.kill()  # though idle, it holds on to its data
+        return self.spawn(device, self.events)
 
     def _handle_next_event(self) -> None:
         with suppress(queue.Empty):

@@ -37,6 +37,8 @@ def main() -> None:
 
     import_module("torch._dynamo")  # the first optimiser would, later, when the coordinator is waiting
 
+    last_tick = float("-inf")
+
     def send(*event: object) -> None:
         pickle.dump(event, events)
         events.flush()

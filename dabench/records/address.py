@@ -43,10 +43,10 @@ class Address:
         return message[:400]
 
     def how_to_open(self) -> str:
-        if self.uri.startswith(("http://", "https://", "databricks")):
-            return str(self)
         store = shlex.quote(self.uri) if str(self) == self.uri else f'"${VARIABLE}"'
-        return f"mlflow ui --backend-store-uri {store}"
+        served = self.uri.startswith(("http://", "https://", "databricks"))
+        # MLflow opens on its pages for language models, which are empty.
+        return "Curves, under 'Model training': " + (str(self) if served else f"mlflow ui --backend-store-uri {store}")
 
     @property
     def _is_file(self) -> bool:

@@ -1,10 +1,11 @@
 """Making MLflow say what the files say. It asks MLflow what is there each time, so any step may be repeated."""
 
+import io
 import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -168,7 +169,8 @@ class Mirror:
         tags: dict[str, object] = {"dabench.rows": len(rows), "dabench.curves": digest(rows)} if metrics else {}
         if run.data.tags.get("dabench.ending") != snapshot.ending:
             if result:
-                self.client.set_terminated(run_id, snapshot.run_status, started + _milliseconds(result.seconds))
+                with redirect_stdout(io.StringIO()):  # it prints a link made from the address
+                    self.client.set_terminated(run_id, snapshot.run_status, started + _milliseconds(result.seconds))
                 tags |= {"status": result.status, "reason": result.reason, "warnings": "; ".join(result.warnings)}
             else:
                 self.client.update_run(run_id, snapshot.run_status)

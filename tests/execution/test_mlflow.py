@@ -173,7 +173,7 @@ def mlflow_server(folder, port):
 
 
 def test_a_server_stopped_and_restarted_during_a_run_holds_every_trial_once(
-    tracked, photos, trouble, tmp_path, monkeypatch
+    tracked, photos, trouble, tmp_path, monkeypatch, capsys
 ):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -201,7 +201,12 @@ def test_a_server_stopped_and_restarted_during_a_run_holds_every_trial_once(
             assert_mirrored(results)
             assert first.info.run_id in [run.info.run_id for run in runs_in(results)]
             assert dabench.sync(results) == 0
-    assert f"Curves: http://127.0.0.1:{port}" in messages and "hunter2" not in messages
+            client_for(results).delete_run(first.info.run_id)
+            assert command_here("sync", results) == 0
+            assert_mirrored(results)
+    output, synced = capsys.readouterr()
+    assert output == "" and "Trials copied: 1" in synced
+    assert f"http://127.0.0.1:{port}" in messages and "hunter2" not in messages + synced
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
 
 
