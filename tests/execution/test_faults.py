@@ -64,7 +64,7 @@ def test_the_real_command_stopped_in_every_way_goes_on_where_it_was(photos, trou
         assert number == signal.SIGKILL or "Run the same command again" in messages
         assert "Traceback" not in messages
         wait_until(lambda worker=worker: is_gone(worker), 20)
-        assert dabench.status(results)[0].status == "pending"
+        wait_until(lambda: dabench.status(results)[0].status == "pending", 20)  # its last thread frees the lock
         reached = folder.curves()[-1]["step"]
     (trouble / "dawdle").unlink()
     assert run_here(suite, results).ok

@@ -198,7 +198,7 @@ def test_pickles_among_someone_elses_records_are_never_loaded(photos, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks after importing torch")
 def test_a_sweep_killed_at_50_random_moments_loses_nothing(photos, tmp_path):
-    content = small_suite(photos, ["source-only", "dann", "dwt", "se"], seeds=[0, 1], train={"steps": 9})
+    content = small_suite(photos, ["source-only", "dann", "dwt", "se", "wdan"], train={"steps": 9})
     line = [sys.executable, HERE / "killed_sweep.py", save_suite(tmp_path / "suite.toml", content), tmp_path, "50"]
     done = subprocess.run(line, capture_output=True, text=True, check=False, timeout=900)
     assert done.returncode == 0, done.stderr[-3000:]
