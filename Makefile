@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test lint tables
 
 quickstart: .venv/installed
 	$(BIN)/dabench run quickstart
@@ -14,7 +14,10 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+
+tables: .venv/installed
+	$(BIN)/python results/tables.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -50,5 +50,7 @@ class Workload:
     """All of the suite's trials."""
     jobs: list[Job] = field(default_factory=list)
     """Those that this run selects."""
+    blocked: list[Trial] = field(default_factory=list)
+    """Selected too, but with a dataset whose plugin is broken. They stay pending."""
     indexes: dict[str, ImageIndex] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from dabench.conditions import Assignments
 from dabench.errors import InputError, located
 from dabench.execution.backlog import clear_failures, earlier_results, remove_stray_checkpoints
 from dabench.execution.devices import find_devices
@@ -29,7 +30,6 @@ from dabench.records.plans import update_plan
 from dabench.records.schema import Result
 from dabench.records.store import Store
 from dabench.suite.expand import expand
-from dabench.suite.overrides import Assignments
 from dabench.suite.read import SuiteLike, read_suite
 from dabench.trial import Status, Trial
 from dabench.validation import validate
@@ -54,7 +54,8 @@ class RunSummary:
 
     @property
     def ok(self) -> bool:
-        return all(result.status not in ("failed", "diverged") for result in self.results.values())
+        """False if a trial failed or diverged, or has no id because its dataset's plugin is broken."""
+        return all(trial.id and self.status(trial) not in ("failed", "diverged") for trial in self.trials)
 
     def __str__(self) -> str:
         counts = Counter(map(self.status, self.trials))
@@ -101,7 +102,7 @@ def run(
     for warning in workload.warnings:
         say(f"Warning: {warning}")
     selected = take_shard(workload.jobs, *part) if part else workload.jobs
-    trials, jobs = [job.trial for job in selected], {job.trial.id: job for job in selected}
+    trials, jobs = [job.trial for job in selected] + workload.blocked, {job.trial.id: job for job in selected}
     earlier = earlier_results(jobs.values(), policy)
     foregone = foregone_results([job for id, job in jobs.items() if id not in earlier])
     outcomes = earlier | foregone

@@ -59,6 +59,25 @@ def test_only_takes_alternatives_within_a_key_and_all_keys_together(photos):
     ]
 
 
+def test_a_label_with_a_comma_selects_only_itself(photos):
+    suite = small_suite(photos, ["dann", {"name": "dann", "label": "dann, wide", "options": {"hidden": 2048}}])
+    assert [trial.method for trial in selected(suite, only=["method=dann, wide"])] == ["dann, wide"]
+
+
+def test_a_broken_dataset_plugin_stops_only_its_own_trials(photos, tmp_path, capsys):
+    plugin = tmp_path / "mine.py"
+    plugin.write_text(
+        "import dabench\n@dabench.hookimpl\ndef dabench_datasets(): return {'mine': 'absent_module:Mine'}"
+    )
+    suite = small_suite(photos, plugins=[str(plugin)])
+    suite["benchmarks"].append({"dataset": "mine"})
+    summary = run_here(suite, tmp_path / "results")
+    assert ([summary.status(trial) for trial in summary.trials], summary.ok) == (["done", "pending"], False)
+    assert "absent_module" in capsys.readouterr().err
+    assert "pending" in command("report", tmp_path / "results", "--only", "dataset=mine").stdout
+    assert run_here(suite, tmp_path / "results", only={"dataset": "folders"}).ok
+
+
 def test_set_reaches_options_methods_and_axes(photos):
     settings = ["weight=2", "wdan.weight=3", "options.gamma=0", "train.steps=9", "seeds=[4]", "optimizer=adam"]
     dann, wdan = selected(small_suite(photos, ["dann", "wdan"]), set=settings)

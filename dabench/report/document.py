@@ -7,12 +7,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dabench.conditions import Assignments
 from dabench.errors import InputError, unknown_name
 from dabench.report import frame, latex, markdown
 from dabench.report.classes import class_tables
 from dabench.report.comparison import check_baseline, comparison_table
 from dabench.report.costs import time_table
-from dabench.report.entries import Conditions, Folders, read_entries
+from dabench.report.entries import Folders, read_entries
 from dabench.report.leaderboard import leaderboard
 from dabench.report.metrics import read_metrics
 from dabench.report.oracle_gap import gap_table, validator_table
@@ -71,7 +72,7 @@ class Report:
         results: Folders = (),
         *,
         select: str = LAST,
-        only: Conditions = (),
+        only: Assignments = (),
         metrics: Sequence[str] = (),
         views: Sequence[str] = (),
         baseline: str | None = None,

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dabench.report.entries import Conditions, Entry, Folders, read_entries
+from dabench.conditions import Assignments
+from dabench.report.entries import Entry, Folders, read_entries
 from dabench.report.metrics import read_metrics
 from dabench.report.panels import Panel, arrange
 from dabench.report.scores import LAST, ORACLE, Validators
@@ -25,7 +26,7 @@ def load_results(
     results: Folders = (),
     *,
     select: str = LAST,
-    only: Conditions = (),
+    only: Assignments = (),
     metrics: str | Sequence[str] = (),
     plugins: Sequence[str | Path] = (),
 ) -> "pd.DataFrame":

@@ -103,6 +103,16 @@ class Benchmark:
         return f"{'+'.join(sources)}->{target}"
 
 
+class BrokenBenchmark:
+    """Stands in for one whose dataset's plugin does not load, so that tables show it as pending."""
+
+    def __init__(self, entry: BenchmarkEntry) -> None:
+        self.dataset = Dataset()
+        self.name = self.plain_name = entry.name or str(entry.dataset)
+        self.split_name = entry.split if isinstance(entry.split, str) else "own split"
+        self.tasks = entry.tasks or ["?->?"]
+
+
 def parse_task(task: str) -> tuple[list[str], str]:
     sides = task.replace("→", "->").split("->")
     if len(sides) != 2:

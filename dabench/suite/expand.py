@@ -1,117 +1,73 @@
 """A suite's product of benchmarks, tasks, methods, backbones and seeds, as checked and identified trials."""
 
-from dataclasses import dataclass
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from dabench.api.recipe import Recipe
+from dabench.conditions import Assignments, Filter
 from dabench.data.tasks import Task
 from dabench.errors import InputError, located
-from dabench.files import file_digest
 from dabench.jobs import Job, Workload
-from dabench.registry import Registry
-from dabench.suite.benchmarks import Benchmark, LoadedDomains
-from dabench.suite.overrides import Assignments, Filter, Settings
+from dabench.suite.benchmarks import Benchmark, BrokenBenchmark
+from dabench.suite.blocks import Block, read_blocks
+from dabench.suite.overrides import Settings
 from dabench.suite.read import SuiteSource
-from dabench.suite.schema import BackboneEntry, BenchmarkEntry, MethodEntry, SuiteFile
-from dabench.suite.variants import VariantReader, count_variants, read_entries
-from dabench.training.backbones import DIGITS_CNN, resolve_name
-from dabench.trial import BackboneSpec, Trial, TrialSpec
-from dabench.validation import validate
+from dabench.trial import Trial, TrialSpec
 
 MOST_TRIALS = 100_000
-
-
-@dataclass(frozen=True)
-class _Block:
-    """A benchmark with the axes that apply to it."""
-
-    where: str
-    benchmark: Benchmark
-    methods: list[MethodEntry]
-    backbones: list[Any]
-    seeds: list[int]
-    train: dict[str, Any]
-
-    @property
-    def size(self) -> int:
-        return len(self.benchmark.tasks) * count_variants(self.methods) * len(self.backbones) * len(self.seeds)
+FILTER_KEYS = ("dataset", "split", "task", "backbone", "method", "seed")
 
 
 def expand(source: SuiteSource, data: Path | None, only: Assignments = (), set: Assignments = ()) -> Workload:
-    expansion = _Expansion(source, data, Filter(only), Settings(set))
+    settings = Settings(set)
     with located(source.where):
-        blocks = expansion.read_blocks()
+        blocks, problems = read_blocks(source, data, settings.axes)
         if (count := sum(block.size for block in blocks)) > MOST_TRIALS:
             raise InputError(f"it expands to {count:,} trials, and the limit is {MOST_TRIALS:,}")
+        wanted = Filter(only, FILTER_KEYS, lambda key: (name for block in blocks for name in block.names(key)))
+        expansion = _Expansion(Workload(source.name, warnings=problems), wanted, settings)
         for block in blocks:
             with located(block.where):
                 expansion.add(block)
-    expansion.filter.check_all_met()
-    if not expansion.workload.jobs:
+    if not expansion.workload.jobs and not expansion.workload.blocked:
         raise InputError("--only: no trial matches all of the conditions")
-    expansion.settings.check_all_used()
+    settings.check_all_used()
     return expansion.workload
 
 
 class _Expansion:
-    def __init__(self, source: SuiteSource, data: Path | None, filter: Filter, settings: Settings) -> None:
-        self.source, self.data, self.filter, self.settings = source, data, filter, settings
-        self.workload = Workload(source.name)
+    def __init__(self, workload: Workload, wanted: Filter, settings: Settings) -> None:
+        self.workload, self.wanted, self.settings = workload, wanted, settings
         self.cells: dict[tuple[object, ...], str] = {}
-        self.resolve_backbone = cache(self._resolve_backbone)
 
-    def read_blocks(self) -> list[_Block]:
-        suite = validate(SuiteFile, self.source.content)
-        with located("[train]"):
-            validate(Recipe, suite.train)
-        registry = Registry(self.source.folder / path.expanduser() for path in suite.plugins)
-        self.workload.warnings += registry.problems
-        self.variants = VariantReader(registry)
-        loaded: LoadedDomains = {}
-        blocks = []
-        for number, table in enumerate(suite.benchmarks, 1):
-            with located(where := f"benchmark {number}"):
-                entry = validate(BenchmarkEntry, table | self.settings.axes if isinstance(table, dict) else table)
-                benchmark = Benchmark(entry, self.source.folder, self.data, registry, loaded)
-                if not (methods := entry.methods or suite.methods):
-                    raise InputError("'methods' is required, here or at the top of the suite, above any [table]")
-                train = {**benchmark.dataset.train, **suite.train, **entry.train}
-                backbones, seeds = entry.backbones or suite.backbones, entry.seeds or suite.seeds
-                blocks.append(_Block(where, benchmark, read_entries(methods), backbones, seeds, train))
-        return blocks
-
-    def add(self, block: _Block) -> None:
-        benchmark, accepts = block.benchmark, self.filter.accepts
-        with located("backbones"):
-            entries = [validate(BackboneEntry, {"name": e} if isinstance(e, str) else e) for e in block.backbones]
-            backbones = [(*self.resolve_backbone(entry), entry.name) for entry in entries]
-        variants = self.variants.unfold(block.methods)
-        as_written = [variant.resolve(block.train) for variant in variants]
-        changed = [self.settings.apply(variant) for variant in variants]
+    def add(self, block: Block) -> None:
+        benchmark, accepts = block.benchmark, self.wanted.accepts
+        as_written = [variant.resolve(block.train) for variant in block.variants]
         with located("--set"):
-            as_set = [variant.resolve(block.train) for variant in changed]
-        whole = accepts("dataset", benchmark.name, benchmark.plain_name) & accepts("split", benchmark.split_name)
+            as_set = [self.settings.apply(variant).resolve(block.train) for variant in block.variants]
+        rows = list(zip(block.variants, as_written, as_set, strict=True))
+        whole = all(accepts(key, block.names(key)) for key in ("dataset", "split"))
         for name in benchmark.tasks:
-            wanted = accepts("task", name) & whole
-            task = self._load_task(benchmark, name, wanted)
-            rows = zip(variants, as_written, as_set, strict=True)
-            for (backbone, weights, given), (variant, *resolved), seed in product(backbones, rows, block.seeds):
-                selected = wanted & accepts("backbone", backbone.label, backbone.name, given)
-                selected &= accepts("method", variant.label, variant.source.name) & accepts("seed", seed)
+            needed = whole and accepts("task", [name])
+            task = self._load_task(benchmark, name, needed)
+            for backbone, (variant, *resolved), seed in product(block.backbones, rows, block.seeds):
+                selected = (
+                    needed
+                    and accepts("backbone", backbone.names)
+                    and accepts("method", [variant.label, variant.source.name])
+                    and accepts("seed", [str(seed)])
+                )
                 fields: dict[str, Any] = {}
                 if task:
                     written, spec = (
-                        TrialSpec(method=method, recipe=recipe, backbone=backbone, data=task.spec, seed=seed)
+                        TrialSpec(method=method, recipe=recipe, backbone=backbone.spec, data=task.spec, seed=seed)
                         for method, recipe in (resolved[0], resolved[selected])
                     )
                     fields = {"spec": spec, "id": spec.id, "replaces": written.id if written != spec else None}
                 trial = Trial(
                     dataset=benchmark.name,
                     split=benchmark.split_name,
-                    backbone=backbone.label,
+                    backbone=backbone.spec.label,
                     method=variant.label,
                     task=name,
                     seed=seed,
@@ -120,16 +76,21 @@ class _Expansion:
                     tuned_by=variant.tuned_by,
                     **fields,
                 )
-                if self._is_new(trial):
-                    self.workload.trials.append(trial)
-                    if selected and task:
-                        self.workload.jobs.append(Job(trial, spec, task, variant.source, weights, variant.broken))
+                if not self._is_new(trial):
+                    continue
+                self.workload.trials.append(trial)
+                if selected and task:
+                    self.workload.jobs.append(Job(trial, spec, task, variant.source, backbone.weights, variant.broken))
+                elif selected:
+                    self.workload.blocked.append(trial)
 
-    def _load_task(self, benchmark: Benchmark, name: str, wanted: bool) -> Task | None:
+    def _load_task(self, benchmark: Benchmark | BrokenBenchmark, name: str, needed: bool) -> Task | None:
+        if isinstance(benchmark, BrokenBenchmark):
+            return None
         try:
             task, indexes = benchmark.load_task(name)
         except InputError:
-            if wanted:
+            if needed:
                 raise
             return None  # a run of part of a suite needs only that part's data
         self.workload.indexes.update((index.key, index) for index in indexes)
@@ -145,15 +106,3 @@ class _Expansion:
                 "give one method a `label`, or one benchmark a `name`"
             )
         return False
-
-    def _resolve_backbone(self, entry: BackboneEntry) -> tuple[BackboneSpec, Path | None]:
-        weights = self.source.folder / entry.weights.expanduser() if entry.weights else None
-        if weights and not weights.is_file():
-            raise InputError(f"the weights file {weights} does not exist")
-        spec = BackboneSpec(
-            name=resolve_name(entry.name, entry.pretrained and not weights),
-            frozen=entry.frozen,
-            pretrained=bool(weights) or (entry.pretrained and entry.name != DIGITS_CNN),
-            weights=file_digest(weights)[:16] if weights else None,
-        )
-        return spec, weights

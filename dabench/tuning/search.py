@@ -9,13 +9,13 @@ from typing import Any
 
 import tomli_w
 
+from dabench.conditions import Assignments
 from dabench.errors import InputError, located
 from dabench.execution.progress import say
 from dabench.files import write_text
 from dabench.records.store import Store
 from dabench.report.scores import LAST, Validators
 from dabench.runner import run
-from dabench.suite.overrides import Assignments
 from dabench.suite.read import SuiteLike, read_suite
 from dabench.tuning import DEFAULT_BUDGET, SEARCH_RESULTS
 from dabench.tuning.contest import Contest, default_rule

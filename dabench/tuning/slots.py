@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dabench.api.options import declared_options, resolve_options
+from dabench.conditions import Assignments
 from dabench.jobs import Job
 from dabench.registry import Registry
 from dabench.suite.expand import expand
-from dabench.suite.overrides import Assignments, Settings
+from dabench.suite.overrides import Settings
 from dabench.suite.read import SuiteSource
 from dabench.suite.schema import SuiteFile
 from dabench.validation import validate

@@ -1,0 +1,103 @@
+"""Each benchmark of a suite, with the methods, backbones and seeds that apply to it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dabench.api.recipe import Recipe
+from dabench.errors import InputError, located
+from dabench.files import file_digest
+from dabench.registry import BrokenPlugin, Registry
+from dabench.suite.benchmarks import Benchmark, BrokenBenchmark, LoadedDomains
+from dabench.suite.read import SuiteSource
+from dabench.suite.schema import BackboneEntry, BenchmarkEntry, MethodEntry, SuiteFile
+from dabench.suite.variants import Variant, VariantReader, count_variants, read_entries
+from dabench.training.backbones import DIGITS_CNN, resolve_name
+from dabench.trial import BackboneSpec
+from dabench.validation import validate
+
+
+@dataclass(frozen=True)
+class ChosenBackbone:
+    spec: BackboneSpec
+    weights: Path | None
+    written: str
+
+    @property
+    def names(self) -> list[str]:
+        return [self.spec.label, self.spec.name, self.written]
+
+
+@dataclass
+class Block:
+    where: str
+    benchmark: Benchmark | BrokenBenchmark
+    methods: list[MethodEntry]
+    backbones: list[ChosenBackbone]
+    seeds: list[int]
+    train: dict[str, Any]
+    reader: VariantReader
+
+    @property
+    def size(self) -> int:
+        """Its number of trials, found without unfolding any grid or reading any image."""
+        return len(self.benchmark.tasks) * count_variants(self.methods) * len(self.backbones) * len(self.seeds)
+
+    @cached_property
+    def variants(self) -> list[Variant]:
+        return self.reader.unfold(self.methods)
+
+    def names(self, key: str) -> list[str]:
+        """What `--only KEY=` can ask for in it."""
+        if key == "dataset":
+            return [self.benchmark.name, self.benchmark.plain_name]
+        return {
+            "split": [self.benchmark.split_name],
+            "task": self.benchmark.tasks,
+            "backbone": [name for backbone in self.backbones for name in backbone.names],
+            "method": [name for variant in self.variants for name in (variant.label, variant.source.name)],
+            "seed": [str(seed) for seed in self.seeds],
+        }[key]
+
+
+def read_blocks(source: SuiteSource, data: Path | None, axes: dict[str, Any]) -> tuple[list[Block], list[str]]:
+    """The blocks, with `axes` in place of their own, and what is wrong with any plugin."""
+    suite = validate(SuiteFile, source.content)
+    with located("[train]"):
+        validate(Recipe, suite.train)
+    registry = Registry(source.folder / path.expanduser() for path in suite.plugins)
+    reader, problems = VariantReader(registry), list(registry.problems)
+    loaded: LoadedDomains = {}
+    blocks = []
+    for number, table in enumerate(suite.benchmarks, 1):
+        with located(where := f"benchmark {number}"):
+            entry = validate(BenchmarkEntry, table | axes if isinstance(table, dict) else table)
+            benchmark: Benchmark | BrokenBenchmark
+            try:
+                benchmark = Benchmark(entry, source.folder, data, registry, loaded)
+            except BrokenPlugin as error:
+                benchmark = BrokenBenchmark(entry)
+                problems.append(f"The trials of {where} stay pending: {error}")
+            if not (methods := entry.methods or suite.methods):
+                raise InputError("'methods' is required, here or at the top of the suite, above any [table]")
+            with located("backbones"):
+                backbones = [_read_backbone(given, source.folder) for given in entry.backbones or suite.backbones]
+            train = {**benchmark.dataset.train, **suite.train, **entry.train}
+            seeds = entry.seeds or suite.seeds
+            blocks.append(Block(where, benchmark, read_entries(methods), backbones, seeds, train, reader))
+    return blocks, problems
+
+
+def _read_backbone(given: object, folder: Path) -> ChosenBackbone:
+    entry = validate(BackboneEntry, {"name": given} if isinstance(given, str) else given)
+    weights = folder / entry.weights.expanduser() if entry.weights else None
+    if weights and not weights.is_file():
+        raise InputError(f"the weights file {weights} does not exist")
+    spec = BackboneSpec(
+        name=resolve_name(entry.name, entry.pretrained and not weights),
+        frozen=entry.frozen,
+        pretrained=bool(weights) or (entry.pretrained and entry.name != DIGITS_CNN),
+        weights=file_digest(weights)[:16] if weights else None,
+    )
+    return ChosenBackbone(spec, weights, entry.name)
