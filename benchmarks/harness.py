@@ -29,7 +29,7 @@ class Row(NamedTuple):
 
 
 def probe(requests: list[dict[str, Any]], as_worker: bool) -> list[float]:
-    environment = worker_environment(find_devices()[0]) if as_worker else os.environ
+    environment = worker_environment(find_devices()[0].gpu) if as_worker else os.environ
     line = [sys.executable, "-W", "ignore", "-m", "benchmarks.probe"]
     done = subprocess.run(
         line, input=json.dumps(requests), env=environment, stdout=subprocess.PIPE, text=True, check=True

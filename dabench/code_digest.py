@@ -53,6 +53,8 @@ class _Walk:
             return [[self.describe(key), self.describe(item, names)] for key, item in value.items()]
         if isinstance(value, staticmethod | classmethod | types.MethodType):
             return self.describe(value.__func__)
+        if isinstance(value, functools.cached_property):
+            return self.describe(value.func)
         if isinstance(value, property):
             return self.describe(value.fget)
         if isinstance(value, functools.partial):
@@ -69,7 +71,9 @@ class _Walk:
         if isinstance(value, type):
             return self._class(value)
         if callable(value) and hasattr(value, "__wrapped__"):
-            return self.describe(value.__wrapped__)
+            # A wrapper takes the name and module of what it wraps, so only its file tells whose it is.
+            own = isinstance(value, types.FunctionType) and is_plugin_code(value.__code__.co_filename)
+            return self._function(value) if own else self.describe(value.__wrapped__)
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, types.BuiltinFunctionType):
@@ -102,7 +106,7 @@ class _Walk:
         return [[name, self.describe(vars(module)[name], names - {name})] for name in used]
 
     def _class(self, cls: type) -> Any:
-        if not self._follows(cls.__module__) or cls.__module__ == "dabench.nn.backbone":
+        if not self._follows(cls.__module__) or cls.__module__ == "dabench.nn.backbone":  # the core builds it
             return cls.__name__
         # Options and the recipe enter a trial's id by their resolved values.
         members = [

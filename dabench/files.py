@@ -1,4 +1,4 @@
-"""Digests, and writes that a kill or a full disk cannot leave half done."""
+"""Default folders, digests, and writes that a kill or a full disk cannot leave half done."""
 
 import hashlib
 import json
@@ -9,6 +9,12 @@ from pathlib import Path
 from uuid import uuid4
 
 DEFAULT_RESULTS = Path("results/runs")
+
+
+def data_folder(given: str | Path | None) -> Path | None:
+    """The folder of the datasets: the one given, else DABENCH_DATA."""
+    given = given or os.environ.get("DABENCH_DATA")
+    return Path(given).expanduser().absolute() if given else None
 
 
 def digest(value: object) -> str:

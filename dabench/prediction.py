@@ -161,7 +161,7 @@ def _load(
     try:
         state: dict[str, Any] = load_state(folder.weights)
         counts, learned = tuple(state["source_counts"]), state["method"]
-    except Exception as error:  # safetensors has errors of its own, and the header may hold any JSON
+    except (KeyError, TypeError) as error:  # the header may hold any JSON
         raise DamagedRecord(f"{folder.weights} is damaged: {error}") from None
     runtime.apply()
     recipe, data = Recipe(**spec.recipe), spec.data

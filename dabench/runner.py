@@ -1,6 +1,5 @@
 """`dabench.run`: from a suite to its records."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +22,7 @@ from dabench.execution.signals import StopRequest
 from dabench.execution.slurm import Cluster
 from dabench.execution.slurm_options import SlurmOptions
 from dabench.execution.watching import watching
-from dabench.files import DEFAULT_RESULTS
+from dabench.files import DEFAULT_RESULTS, data_folder
 from dabench.jobs import Job, Workload
 from dabench.records.address import Address
 from dabench.records.plans import update_plan
@@ -97,8 +96,8 @@ def run(
     policy = Policy(folder, keep_weights, deterministic, compile, checkpoint_every, keep_checkpoints, hang_after)
     cluster = None if slurm is None else _cluster(slurm, policy, local=foreground or devices is not None)
     chosen, part = find_devices(devices), None if shard is None else parse_shard(shard)
-    data = data or os.environ.get("DABENCH_DATA")
-    workload = expand(read_suite(suite), Path(data).expanduser().absolute() if data else None, only, set)
+    data = data_folder(data)
+    workload = expand(read_suite(suite), data, only, set)
     for warning in workload.warnings:
         say(f"Warning: {warning}")
     selected = take_shard(workload.jobs, *part) if part else workload.jobs

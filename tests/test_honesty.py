@@ -1,14 +1,22 @@
 """What makes a number trustworthy: no leaks, repeatable runs, and ids that follow the code."""
 
 import shutil
+from importlib.metadata import version
 
 import numpy as np
 import pytest
 from support import METHODS, OPEN_SPLIT, last_logits, run_here, small_suite
 
+import dabench
 from dabench.code_digest import code_digest
 from dabench.records.store import Store
 
+SPLITS = {
+    "closed": "closed",
+    "open": OPEN_SPLIT,
+    "partial": {"known": ["cat", "dog"], "source_only": ["elk"]},
+    "universal": {"known": ["cat", "dog"], "source_only": ["elk"], "target_unknown": ["owl"]},
+}
 OFTEN = {"refresh_every": 2}
 ALL_METHODS = [
     *({"name": name, "options": OFTEN} if name in ("wdan", "pada", "shot") else name for name in METHODS),
@@ -122,6 +130,21 @@ def test_the_code_digest_follows_global_objects_but_not_globals_named_like_attri
     assert digest_with("") == digest_with("net = 3") != digest_with("KIND = torch.float")
 
 
+@pytest.mark.parametrize(
+    "member",
+    ["@scaled(FACTOR)\n def loss(self): return 1", "@functools.cached_property\n def factor(self): return FACTOR"],
+)
+def test_the_code_digest_sees_through_decorators(member):
+    scaled = "def scaled(k): return lambda f: functools.wraps(f)(lambda self: k * f(self))"
+
+    def digest_with(factor):
+        scope = {"__name__": "__main__", "FACTOR": factor}
+        exec(compile(f"import functools\n{scaled}\nclass Mine:\n {member}", "cell", "exec"), scope)
+        return code_digest(scope["Mine"])
+
+    assert digest_with(1) == digest_with(1) != digest_with(2)
+
+
 def test_only_content_decides_an_id(photos, tmp_path):
     def trial_id(suite):
         return run_here(suite, tmp_path / "results").trials[0].id
@@ -143,7 +166,21 @@ def test_the_record_holds_the_threshold_and_the_provenance(photos, tmp_path):
     summary = run_here(small_suite(photos, split={"known": ["cat", "dog"], "target_unknown": ["owl"]}), tmp_path)
     (trial,) = summary.trials
     assert (summary.results[trial.id].rejection, trial.spec.recipe["reject_below"]) == ("threshold", 0.8)
-    assert {"torch", "timm", "device", "precision"} <= Store(tmp_path).trial(trial.id).start().provenance.keys()
+    provenance = Store(tmp_path).trial(trial.id).start().provenance
+    assert [provenance[name] for name in ("torch", "timm", "pillow")] == list(map(version, ("torch", "timm", "pillow")))
+    assert (provenance["precision"], provenance["threads"]) == ("float32", 1)
+
+
+@pytest.mark.parametrize("kind", SPLITS)
+def test_every_method_meets_every_selection_rule_in_every_setting(photos, tmp_path, kind):
+    frozen = [{"name": "digits_cnn", "frozen": kind != "closed"}]
+    train = {"steps": 2, "eval_every": 1, "source_holdout": 0.2}
+    summary = run_here(small_suite(photos, METHODS, SPLITS[kind], train, backbones=frozen), tmp_path)
+    done = {trial.method for trial in summary.trials if summary.status(trial) == "done"}
+    assert summary.ok
+    for rule in ("last", "entropy", "im", "bnm", "class-ami", "source-val", "ensv", "oracle"):
+        rows = dabench.load_results(tmp_path, select=rule, metrics=["accuracy"])
+        assert set(rows[rows["value"].between(0, 100)]["method"]) == done, rule
 
 
 def test_an_unknown_class_is_learned_where_the_source_has_one(baseline):

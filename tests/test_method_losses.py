@@ -1,10 +1,13 @@
 """Each method's objective against its paper's formula, written out plainly in float64."""
 
 import math
+import re
+from pathlib import Path
 
 import pytest
 import torch
 from reference import assert_same_with_gradients, kernel_value, random
+from support import METHODS
 from torch.nn.functional import cross_entropy
 
 from dabench import Batch, NotApplicable, Prediction, Recipe, Setting
@@ -318,7 +321,43 @@ def test_kase_rejects_by_its_detector_or_by_entropy():
     assert torch.allclose(by_entropy.unknown, entropies(teacher.logits.softmax(1)) / math.log(3))
 
 
+@pytest.mark.parametrize("name", ["se", "kase"])
+def test_a_threshold_that_nothing_passes_gives_zero_and_finite_gradients(name):
+    method = make(name, OPEN, threshold=1.0, **({"kaa": False} if name == "kase" else {}))
+    terms = method.loss(Batch(None, None, 0, (random(8, 5), random(8, 5, seed=1)), random(4, 5), OPEN_LABELS))
+    sum(terms.values()).backward()
+    assert terms["consistency"] == terms["balance"] == 0
+    assert all(parameter.grad.isfinite().all() for parameter in method.net.parameters())
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_constant_images_give_finite_losses_and_gradients(name):
+    method = make(name, CLOSED if name == "pada" else OPEN, digits_cnn())
+    images, clock = torch.ones(4, 3, 8, 8).double(), torch.tensor(PROGRESS)
+    views = (images,) * len(method.target_views)
+    loss = sum(
+        method.loss(Batch(clock, clock, len(method.phases) - 1, views, images, LABELS, torch.arange(4))).values()
+    )
+    loss.backward()
+    assert loss.isfinite()
+    assert all(parameter.grad.isfinite().all() for parameter in method.parameters() if parameter.grad is not None)
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in ("source-only", "adabn", "shot")])
+def test_the_manual_says_truly_whether_the_domains_share_their_statistics(name):
+    table = (Path(__file__).parents[1] / "docs/methods/README.md").read_text(encoding="utf-8")
+    (stated,) = re.findall(rf"^\| \[?`{name}`.* \| (together|apart) \|", table, re.MULTILINE)
+
+    def source_loss(target_mean):
+        method = make(name, CLOSED if name == "pada" else OPEN, digits_cnn())
+        views, clock = (random(4, 3, 8, 8, seed=1) + target_mean,) * 2, torch.tensor(PROGRESS)
+        return method.loss(Batch(clock, clock, 0, views, random(4, 3, 8, 8), LABELS, torch.arange(4)))["source"].item()
+
+    assert (source_loss(0) == pytest.approx(source_loss(5))) == (stated == "apart")
+
+
 def digits_cnn():
+    torch.manual_seed(0)
     return load_backbone(BackboneSpec(name="digits_cnn", pretrained=False), None, 8)
 
 

@@ -93,6 +93,18 @@ def test_wdan_logs_class_weights_that_follow_a_skewed_target(unshifted, tmp_path
     assert row["class_weight/cat"] < row["class_weight/dog"] < 1 < row["class_weight/elk"]
 
 
+def test_a_refusal_of_one_task_does_not_speak_for_another(photos, tmp_path):
+    class Choosy(dabench.Method):
+        def build(self):
+            if self.setting.target_size < 30:
+                raise dabench.NotApplicable("too few images")
+
+    suite = small_suite(photos, [Choosy])
+    suite["benchmarks"].insert(0, suite["benchmarks"][0] | {"skew": {"target": [0.5]}})
+    summary = run_here(suite, tmp_path, dry_run=True)
+    assert [summary.status(trial) for trial in summary.trials] == ["not-applicable", "pending"]
+
+
 def test_schedules():
     rates = [
         learning_rate(dabench.Recipe(lr=0.01, schedule=name), 1000, 0.5) for name in ("inverse", "cosine", "constant")

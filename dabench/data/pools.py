@@ -40,7 +40,8 @@ class Pool:
             yield index, self.resident.index_select(0, index)
 
     def _prefetched(self, batches: Iterable[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
-        copier = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        # torch hands out streams from a small pool per priority: at the default one, this could be the training stream.
+        copier = torch.cuda.Stream(self.device, priority=-1) if self.device.type == "cuda" else None
 
         def fetch(positions: np.ndarray) -> tuple[Tensor, Tensor]:
             index, rows = self._pinned(positions), self._pinned(self._read(positions))

@@ -42,7 +42,7 @@ class Evaluator:
             step=step,
             metrics=scores.metrics,
             recalls=scores.recalls,
-            source_accuracy=self._source_accuracy(feed.holdout, feed.source)[0] if feed.recipe.source_holdout else None,
+            source_accuracy=self._holdout_accuracy(),
             diagnostics={name: value.tolist() for name, value in self.method.diagnostics().items()},
         )
 
@@ -55,14 +55,17 @@ class Evaluator:
         rule = (setting.known, setting.target_has_unknown, setting.recipe.reject_below)
         return outputs, decide(outputs.logits, outputs.unknown, *rule)
 
-    def _source_accuracy(self, images: Pass, calibrate_on: Pass, features: int = 0) -> tuple[float, Outputs]:
-        outputs, decisions = self._predict(images, calibrate_on, features)
-        return 100 * float(np.mean(decisions.predicted == self.feed.source_labels[images.positions])), outputs
+    def _holdout_accuracy(self) -> float | None:
+        feed = self.feed
+        if not feed.recipe.source_holdout:
+            return None
+        _, decisions = self._predict(feed.holdout, calibrate_on=feed.source)
+        return 100 * float(np.mean(decisions.predicted == feed.source_labels[feed.holdout.positions]))
 
     def _look_at_source(self, target: Outputs, decisions: Decisions) -> None:
         """Keep both domains' features, and notice a run that learned nothing. No target label is used."""
         sample, setting = self.feed.source.first(SAMPLE), self.method.setting
-        _, source = self._source_accuracy(sample, sample, SAMPLE)
+        source, _ = self._predict(sample, sample, SAMPLE)
         labels = self.feed.source_labels[sample.positions]
         self.folder.write_arrays(
             "features", source=_half(source.features), source_labels=labels, target=_half(target.features)

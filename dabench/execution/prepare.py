@@ -60,14 +60,15 @@ def foregone_results(jobs: Sequence[Job]) -> dict[str, Result]:
             return None
         return None
 
-    verdicts: dict[str, Result | None] = {}
+    builds: set[str] = set()
+    refusals: dict[tuple[str, str], Result] = {}  # by task too, since a refusal may rest on its sizes
     results = {}
     for job in sorted(jobs, key=lambda job: job.spec.backbone.label):
         data = job.spec.data
         key = digest([job.spec.model_dump(exclude={"seed", "data"}), data.kind, data.classes, data.source_has_unknown])
-        if key not in verdicts:
-            verdicts[key] = verdict(job)
-        if result := verdicts[key]:
-            results[job.trial.id] = result
+        if key not in builds and (result := refusals.get((key, data.digest)) or verdict(job)):
+            results[job.trial.id] = refusals[key, data.digest] = result
+        else:
+            builds.add(key)
     restore_random_state(generators, torch.device("cpu"))
     return results

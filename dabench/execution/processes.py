@@ -25,11 +25,7 @@ _early: dict[str | None, subprocess.Popen[bytes]] = {}
 """Processes that `head_start` launched and no `WorkerProcess` has taken yet, by GPU."""
 
 
-def worker_environment(device: "Device") -> dict[str, str]:
-    return _environment(device.gpu)
-
-
-def _environment(gpu: str | None) -> dict[str, str]:
+def worker_environment(gpu: str | None) -> dict[str, str]:
     defaults = {
         # glibc would hand each large tensor back to the kernel, and fault it in again at the next step.
         "MALLOC_MMAP_MAX_": "0",
@@ -49,7 +45,7 @@ def _environment(gpu: str | None) -> dict[str, str]:
 def _launch(gpu: str | None) -> subprocess.Popen[bytes]:
     # Not multiprocessing, which would import the user's script again.
     command = [sys.executable, "-P", "-u", "-m", "dabench.execution.worker"]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=_environment(gpu))
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=worker_environment(gpu))
 
 
 @contextmanager

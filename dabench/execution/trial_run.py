@@ -54,7 +54,8 @@ def run_trial(
     finally:
         if order.runtime.device == "cuda":
             gc.collect()  # a graph's memory is held by reference cycles
-            torch.cuda.empty_cache()
+            with suppress(RuntimeError):  # after a CUDA error, which must not hide how the trial ended
+                torch.cuda.empty_cache()
 
 
 class _Stopped(BaseException):
@@ -126,6 +127,8 @@ class _Attempt:
             since = time.monotonic()
         warnings = evaluator.warnings + (self._keep_weights(trainer) if self.policy.keep_weights else [])
         obstacle, sizes = trainer.replay.watch.obstacle, self.folder.sizes()
+        if self.runtime.device == "cuda" and not self.runtime.graph:
+            warnings.append("it ran without a CUDA graph: see its log")
         if not self.policy.keep_checkpoints:
             sizes.pop(self.folder.checkpoint.name, None)
         return {

@@ -12,7 +12,6 @@ from dabench.report.drawing import COLOURS, PAGE_INCHES, Picture, add_legend, fi
 from dabench.report.entries import Entry
 from dabench.report.panels import Panel
 from dabench.report.request import Request
-from dabench.report.scores import read_arrays
 
 MOST_CLASSES_NAMED = 32
 MOST_CLASSES_IN_LEGEND = 21
@@ -114,7 +113,7 @@ def _embed(entry: Entry) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """Points in the plane, whether each is of the target, and its label."""
     from sklearn.manifold import TSNE
 
-    features, labels = read_arrays(entry, "features"), read_arrays(entry, "labels")
+    features, labels = entry.folder.arrays("features"), entry.folder.arrays("labels")
     if not features or not labels:
         return None
     source, target = features["source"], features["target"]
@@ -142,8 +141,8 @@ def _predictions(panel: Panel, request: Request) -> Iterator[tuple[str, Predicti
         parts = []
         for entry in series.entries:
             chosen = request.select(entry).evaluation
-            outputs = read_arrays(entry, f"step-{chosen.step}") if chosen and chosen.metrics else None
-            if outputs and (labels := read_arrays(entry, "labels")):
+            outputs = entry.folder.arrays(f"step-{chosen.step}") if chosen and chosen.metrics else None
+            if outputs and (labels := entry.folder.arrays("labels")):
                 arrays = (labels["labels"], outputs["predicted"], outputs["unknown_score"])
                 parts.append([array[labels["labels"] >= 0] for array in arrays])
         if len(parts) == len(series.entries):

@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from zipfile import BadZipFile
 
 from dabench.api.validator import Checkpoint, Validator
 from dabench.errors import InputError, NotApplicable, unknown_name
 from dabench.records.schema import Evaluation, Record
-from dabench.records.store import DamagedRecord, read_record
+from dabench.records.store import read_record
 from dabench.registry import Registry, explain
 from dabench.report.entries import Entry
 
@@ -87,15 +86,8 @@ class Validators:
         return cls()
 
 
-def read_arrays(entry: Entry, name: str) -> dict | None:
-    try:
-        return entry.folder.arrays(name)
-    except (BadZipFile, EOFError, ValueError) as error:
-        raise DamagedRecord(f"the predictions {name} in {entry.folder.path} are damaged: {error}") from None
-
-
 def read_checkpoint(entry: Entry, evaluation: Evaluation) -> Checkpoint:
-    arrays = read_arrays(entry, f"step-{evaluation.step}")
+    arrays = entry.folder.arrays(f"step-{evaluation.step}")
     if arrays is None or entry.trial.spec is None:
         raise NotApplicable("its predictions were not kept")
     for array in arrays.values():

@@ -1,6 +1,5 @@
 """What every dataset must do. A check raises `Fault`, or returns a remark."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -16,6 +15,7 @@ from dabench.api.recipe import Recipe
 from dabench.data.decode import decode, strict_decoding
 from dabench.data.index import ImageIndex, build_index
 from dabench.errors import located
+from dabench.files import data_folder
 from dabench.registry import BrokenPlugin, Registry
 from dabench.suite.benchmarks import Benchmark, LoadedDomains
 from dabench.suite.schema import BenchmarkEntry
@@ -128,5 +128,5 @@ def dataset_outcomes(
     # A wrong name or option is the caller's mistake. A broken plugin is the first check's to report.
     with suppress(BrokenPlugin):
         resolve_options(registry.load("dataset", dataset) if isinstance(dataset, str) else dataset, options)
-    data = data or os.environ.get("DABENCH_DATA")
-    return run_checks(_CHECKS, Subject(dataset, options, registry, Path(data).expanduser() if data else None), only)
+    data = data_folder(data)
+    return run_checks(_CHECKS, Subject(dataset, options, registry, data), only)

@@ -93,6 +93,7 @@ class Trainer:
         if self.runtime.compile and not self._compiled:
             self._compiled = True
             torch._dynamo.config.recompile_limit = RECOMPILE_LIMIT  # one worker meets many architectures
+            torch._dynamo.config.suppress_errors = True  # with no compiler at hand, warn and run uncompiled
             self.feed.views.compile()
             for backbone in backbones_in(self.method):
                 backbone.compile(dynamic=False)

@@ -1,5 +1,6 @@
 """Running the step as a CUDA graph where that is safe, and eagerly where it is not."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -45,6 +46,7 @@ class Replay:
         return self.terms
 
     def _record(self) -> torch.cuda.CUDAGraph:
+        gc.collect()  # an earlier trial's graph must not be freed in the middle of this capture
         graph = torch.cuda.CUDAGraph()
         try:
             # Thread-local, because the prefetching threads go on using CUDA meanwhile.

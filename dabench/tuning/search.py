@@ -12,7 +12,7 @@ import tomli_w
 from dabench.conditions import Assignments
 from dabench.errors import InputError, located
 from dabench.execution.progress import say
-from dabench.files import write_text
+from dabench.files import data_folder, write_text
 from dabench.records.store import Store
 from dabench.report.scores import LAST, Validators
 from dabench.runner import run
@@ -76,8 +76,8 @@ def tune(
     file = Path(output).expanduser() if output else None
     if file:
         _check_output(file, Path(source.folder, f"{source.name}.toml"), dict(source.content))
-    data = data or os.environ.get("DABENCH_DATA")
-    slotted = SlottedSuite(source, Path(data).expanduser().absolute() if data else None, only, set)
+    data = data_folder(data)
+    slotted = SlottedSuite(source, data, only, set)
     contests = _contests(slotted, select)
     store, failed = Store(Path(results).expanduser().absolute()), False
     for start in range(0, budget, ROUND):

@@ -194,9 +194,9 @@ def two_gpus(monkeypatch):
 def test_workers_get_only_the_visible_gpus(names, two_gpus, jobs, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(names))
     world = Simulation(jobs, tmp_path, find_devices()).run()
-    assert [worker_environment(worker.device)["CUDA_VISIBLE_DEVICES"] for worker in world.workers] == names
+    assert [worker_environment(worker.device.gpu)["CUDA_VISIBLE_DEVICES"] for worker in world.workers] == names
     assert [device.gpu for device in find_devices("1")] == names[1:]
-    assert worker_environment(find_devices("cpu")[0])["CUDA_VISIBLE_DEVICES"] == ""
+    assert worker_environment(find_devices("cpu")[0].gpu)["CUDA_VISIBLE_DEVICES"] == ""
     for wrong in ("2", "", "0,gpu", []):
         with pytest.raises(dabench.InputError, match="none of the 2 visible GPUs"):
             find_devices(wrong)
