@@ -90,7 +90,8 @@ def _find_trial(name: str, results: Path) -> TrialFolder:
         raise InputError(f"{len(found)} trials in {results} begin with {name!r}: give more of the id")
     if not found:
         raise InputError(
-            f"{name!r} is neither a trial's folder nor an id in {results}: `dabench report --format csv` lists the ids"
+            f"{name!r} is neither a trial's folder nor the id of a trial that has run in {results}: "
+            "`dabench report --format csv` lists the ids, and which are done"
         )
     return TrialFolder(found[0])
 

@@ -13,6 +13,11 @@ SplitKind = Literal["closed", "partial", "open", "universal"]
 Status = Literal["done", "failed", "diverged", "not-applicable", "pending"]
 
 
+def plain_name(name: str) -> str:
+    """A dataset's or split's name without the note in brackets that tells it from its like."""
+    return name.partition(" (")[0]
+
+
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 

@@ -106,6 +106,20 @@ def test_different_splits_have_different_names_and_ids(photos):
     assert len({trial.split for trial in trials}) == len({trial.id for trial in trials}) == 3
 
 
+def test_a_split_of_ones_own_is_named_by_its_sizes_or_as_asked(photos):
+    split = {"known": ["cat", "dog"], "target_unknown": ["owl"]}
+    (trial,) = selected(small_suite(photos, split=split), only=["split=open"])
+    assert trial.split.startswith("open (2 known, 1 target-unknown; ")
+    assert selected(small_suite(photos, split=split | {"name": "no owls"}))[0].split == "no owls"
+
+
+def test_a_report_does_not_overwrite_a_pdf_with_text(tmp_path):
+    (tmp_path / "paper.pdf").write_bytes(b"%PDF")
+    outcome = command("report", "--output", "paper.pdf", cwd=tmp_path)
+    assert (outcome.returncode, (tmp_path / "paper.pdf").read_bytes()) == (2, b"%PDF")
+    assert "--standalone" in outcome.stderr
+
+
 def test_a_skew_is_the_same_for_every_seed(photos):
     first, second = selected(
         changed(small_suite(photos, seeds=[0, 1]), skew={"target": [1, 0.5], "source": {"cat": 0.5}})
@@ -152,6 +166,9 @@ def test_a_suite_saved_on_windows_is_the_same_suite(photos, tmp_path):
         ({}, {"tasks": ["field->field"]}, {}, "twice"),
         ({}, {"splitt": "closed"}, {}, "Did you mean 'split'?"),
         ({}, {"split": {"known": ["cats"]}}, {}, "Did you mean 'cat'?"),
+        ({}, {"split": {"known": ["cat"], "unknown": ["owl"]}}, {}, "write `target_unknown`"),
+        ({}, {"split": "open"}, {}, "split = { known"),
+        ({"train": {"methods": ["dann"]}}, {}, {}, "move it above [train]"),
         ({}, {"skew": {"target": [0]}}, {}, "no target image"),
         ({}, {}, {"only": ["method=sourceonly"]}, "Did you mean 'source-only'?"),
         ({}, {}, {"only": ["task=studio-"]}, "Quote a task"),

@@ -40,6 +40,8 @@ def report(
     from dabench.report.frame import mixed_labels
 
     by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
+    if output and output.suffix.lower() in (".pdf", ".png", ".docx", ".xlsx"):
+        raise InputError(f"{output}: reports are text. For a PDF, compile `--output {output.stem}.tex --standalone`")
     format = format or by_suffix.get(output.suffix.lower() if output else "", "markdown")
     if format not in SUFFIXES:
         raise unknown_name("format", format, SUFFIXES)

@@ -142,8 +142,9 @@ def _checked_split(split: Split, sources: Mapping[str, ImageIndex], targets: Seq
         if missing := source - present - set(sources[name].may_lack):
             raise InputError(f"{unexplained}. In another source and not in {name!r}: {_listed(missing)}.")
     if target != source:
+        only_case = {name.lower() for name in source} == {name.lower() for name in target}
         raise InputError(
-            f"{unexplained}. "
+            f"{'some classes differ only in case: rename them' if only_case else unexplained}. "
             f"Only in the source: {_listed(source - target)}. Only in the target: {_listed(target - source)}."
         )
     return Split(known=tuple(source))

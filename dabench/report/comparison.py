@@ -78,7 +78,9 @@ def _find(panel: Panel, name: str) -> Series | None:
     found = found or [series for series in panel.series if series.settings.get("method name") == name]
     if len(found) > 1:
         choices = ", ".join(repr(series.name) for series in found)
-        raise InputError(f"--baseline {name!r} is several rows of {panel.title}: choose from {choices}")
+        raise InputError(
+            f"--baseline {name!r} is several rows of {panel.title}: choose from {choices}, or add --only suite=NAME"
+        )
     return found[0] if found else None
 
 

@@ -10,7 +10,7 @@ from dabench.errors import InputError
 from dabench.files import DEFAULT_RESULTS
 from dabench.records.schema import Result
 from dabench.records.store import Store, TrialFolder
-from dabench.trial import Status, Trial
+from dabench.trial import Status, Trial, plain_name
 
 Folders = str | Path | Sequence[str | Path]
 FILTER_KEYS = ("suite", "dataset", "split", "backbone", "method", "task", "seed")
@@ -63,7 +63,7 @@ def furthest(*copies: Entry) -> Entry:
 
 def plain_dataset(trial: Trial) -> str:
     """Without the note on how this copy differs from the published dataset."""
-    return trial.dataset.partition(" (")[0]
+    return plain_name(trial.dataset)
 
 
 def find_stores(results: Folders) -> list[Store]:
@@ -71,6 +71,8 @@ def find_stores(results: Folders) -> list[Store]:
     folders: dict[Path, Path] = {}
     for given in [results] if isinstance(results, str | os.PathLike) else results or [DEFAULT_RESULTS]:
         folder = Path(given).expanduser()
+        if folder.suffix == ".toml":
+            raise InputError(f"{folder} is a suite, not a results folder: select it with --only suite={folder.stem}")
         if not folder.is_dir():
             raise InputError(f"the results folder {folder} {'is a file' if folder.exists() else 'does not exist'}")
         found = [folder] if _has_plans(folder) else sorted(filter(_has_plans, folder.glob("[!.]*")))
@@ -86,8 +88,8 @@ def _has_plans(folder: Path) -> bool:
 
 def _names(key: str, suite: str, trial: Trial) -> set[str]:
     names = {suite if key == "suite" else str(getattr(trial, key))}
-    if key == "dataset":
-        names.add(plain_dataset(trial))
+    if key in ("dataset", "split"):
+        names.add(plain_name(getattr(trial, key)))
     if trial.spec and key in ("method", "backbone"):
         names.add(getattr(trial.spec, key).name)
     return names

@@ -86,18 +86,23 @@ class Benchmark:
             splits = {"closed": Split(), **self.dataset.splits}
             name = self.entry.split if "split" in self.entry.model_fields_set else self.dataset.default_split
             if name not in splits:
-                raise unknown_name("split", name, splits)
+                own = "For classes of your own choice: split = { known = [...], target_unknown = [...] }"
+                raise InputError(f"{unknown_name('split', name, splits)} {own}")
             return splits[name], name
+        roles = dict(self.entry.split)
+        label = roles.pop("name", None)
         with located("split"):
-            split = validate(Split, self.entry.split)
-        roles = [sorted(names) for _, names in split]
-        return split, f"{split.kind}-{digest(roles)[:6]}" if split.known else "closed"
+            if "unknown" in roles:
+                raise InputError("for 'unknown' write `target_unknown`, or `source_unknown` for those of the source")
+            split = validate(Split, roles)
+        return split, str(label) if label else _split_name(split)
 
     def _read_task(self, task: str) -> str:
         sources, target = parse_task(task)
         for name in (*sources, target):
             if name not in self.dataset.domains:
-                raise unknown_name("domain", name, self.dataset.domains)
+                layout = " Images lie at <path>/<domain>/<class>/." * (self.entry.dataset == "folders")
+                raise InputError(f"{unknown_name('domain', name, self.dataset.domains)}{layout}")
         if len({*sources, target}) <= len(sources):
             raise InputError(f"the task {task!r} names a domain twice")
         return f"{'+'.join(sources)}->{target}"
@@ -118,6 +123,14 @@ def parse_task(task: str) -> tuple[list[str], str]:
     if len(sides) != 2:
         raise InputError(f"a task reads 'source->target' or 'first+second->target', not {task!r}")
     return [name.strip() for name in sides[0].split("+")], sides[1].strip()
+
+
+def _split_name(split: Split) -> str:
+    """Its kind and sizes, and a digest that tells it from others of those sizes."""
+    if not split.known:
+        return "closed"
+    sizes = ", ".join(f"{len(names)} {role.replace('_', '-')}" for role, names in split if names)
+    return f"{split.kind} ({sizes}; {digest([sorted(names) for _, names in split])[:6]})"
 
 
 def _anchored(value: Any, folder: Path) -> Any:

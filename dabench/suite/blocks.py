@@ -14,7 +14,7 @@ from dabench.suite.read import SuiteSource
 from dabench.suite.schema import BackboneEntry, BenchmarkEntry, MethodEntry, SuiteFile
 from dabench.suite.variants import Variant, VariantReader, count_variants, read_entries
 from dabench.training.backbones import DIGITS_CNN, resolve_name
-from dabench.trial import BackboneSpec
+from dabench.trial import BackboneSpec, plain_name
 from dabench.validation import validate
 
 
@@ -53,7 +53,7 @@ class Block:
         if key == "dataset":
             return [self.benchmark.name, self.benchmark.plain_name]
         return {
-            "split": [self.benchmark.split_name],
+            "split": [self.benchmark.split_name, plain_name(self.benchmark.split_name)],
             "task": self.benchmark.tasks,
             "backbone": [name for backbone in self.backbones for name in backbone.names],
             "method": [name for variant in self.variants for name in (variant.label, variant.source.name)],
@@ -65,6 +65,8 @@ def read_blocks(source: SuiteSource, data: Path | None, axes: dict[str, Any]) ->
     """The blocks, with `axes` in place of their own, and what is wrong with any plugin."""
     suite = validate(SuiteFile, source.content)
     with located("[train]"):
+        if misplaced := sorted(suite.train.keys() & SuiteFile.model_fields.keys()):
+            raise InputError(f"`{misplaced[0]}` is a top-level key: move it above [train]")
         validate(Recipe, suite.train)
     registry = Registry(source.folder / path.expanduser() for path in suite.plugins)
     reader, problems = VariantReader(registry), list(registry.problems)

@@ -41,5 +41,6 @@ def read_suite(suite: SuiteLike) -> SuiteSource:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except (OSError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"{path}: {error}") from None
+        hint = ' Text needs straight double quotes, as in ["amazon->webcam"].' * ("Invalid value" in str(error))
+        raise InputError(f"{path}: {error}.{hint}") from None
     return SuiteSource(path.stem, str(suite), path.absolute().parent, content)
