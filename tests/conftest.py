@@ -1,8 +1,14 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 from support import write_photos
+
+
+def pytest_configure():
+    # A shell's background jobs ignore Ctrl-C, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

@@ -9,12 +9,13 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
-from support import run_here
 from typer.main import get_command
 
+import dabench
 from dabench.cli import app
 from dabench.records.store import Store
 from dabench.suite.expand import expand
@@ -104,7 +105,7 @@ def test_every_command_toml_and_link_in_the_manual_is_well_formed(page):
 
 def test_the_python_examples_about_running_and_reporting_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dabench.run", lambda suite, **options: run_here(suite, "results/runs", **options))
+    monkeypatch.setattr("dabench.run", partial(dabench.run, devices="cpu", tracking=False, foreground=True))
     for name in ("suites", "reports", "running", "selection"):
         for block in blocks(ROOT / "docs" / f"{name}.md", "python"):
             exec(block, {"__name__": "example"})

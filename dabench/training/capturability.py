@@ -1,5 +1,6 @@
 """Finding out, on any device, whether a step can be replayed as a graph, and which line prevents it."""
 
+import gc
 import linecache
 import sys
 from collections.abc import Callable, Iterator
@@ -58,6 +59,15 @@ class StepWatch:
         return self.steps >= self.STEPS
 
     def run(self, step: Callable[[], T]) -> T:
+        collecting = gc.isenabled()
+        gc.disable()  # finalisers and the collector's callbacks would pass for the step's own code
+        try:
+            return self._watch(step)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def _watch(self, step: Callable[[], T]) -> T:
         self.steps += 1
         if self.steps == 1 or (self.obstacle and not self._changed):
             return step()
@@ -179,7 +189,7 @@ def _author_line(frame: FrameType | None = None) -> Line | None:
     """The author's line that is running inside the watched step."""
     frame = frame or sys._getframe()
     lines: list[Line] = []
-    while frame and frame.f_code is not StepWatch.run.__code__:
+    while frame and frame.f_code is not StepWatch._watch.__code__:
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             return None  # an import happens once, whatever it does
         if _is_authors(frame):

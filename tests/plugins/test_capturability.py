@@ -1,5 +1,6 @@
 import collections
 import functools
+import gc
 import inspect
 import itertools
 import logging
@@ -315,6 +316,20 @@ def test_a_debugger_or_profiler_keeps_its_hook():
         assert sys.getprofile() is hook
     finally:
         sys.setprofile(before)
+
+
+def test_the_garbage_collectors_callbacks_are_not_taken_for_the_step():
+    def callback(phase, info):
+        time.perf_counter()
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(callback)
+    gc.set_threshold(10, 10**6, 10**6)
+    try:
+        assert watched(Probe(SAFE[0])).obstacle is None
+    finally:
+        gc.callbacks.remove(callback)
+        gc.set_threshold(*thresholds)
 
 
 def test_watching_changes_nothing_that_is_learned():

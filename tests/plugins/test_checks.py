@@ -30,7 +30,6 @@ METHOD_FAULTS = {
     "CalibrationLingers": ("predict-state", "calibrate()"),
     "CentresBatch": ("predict-batch", "dimension 0"),
     "KeepsAnObject": ("resumes", "a Statistics cannot be saved", "nn.Buffer"),
-    "LateBuffer": ("resumes", "made in `build`"),
     "Counts": ("captures", "`self.count += 1`", "batch.step"),
     "LooseTensor": ("captures", "`self.prior` would stay on the CPU"),
     "WaitsAfterRefresh": ("captures", ".item()"),
@@ -69,6 +68,11 @@ def test_a_faulty_method_fails_the_check_meant_for_it_and_none_that_this_needs(n
     with pytest.raises(CheckFailed) as caught:
         check_method(name, plugins=[FAULTY], only=check)
     assert_caught(caught.value, check, phrases)
+
+
+def test_a_buffer_that_is_filled_once_data_is_seen_resumes():
+    outcomes = check_method("LateBuffer", plugins=[FAULTY], only="resumes")
+    assert (outcomes[-1].check, outcomes[-1].status) == ("resumes", "passed")
 
 
 @pytest.mark.parametrize("name", DATASET_FAULTS)

@@ -139,7 +139,7 @@ def test_a_trial_that_cannot_predict_says_why(copied, photos):
         with pytest.raises(InputError, match=message):
             dabench.predict(trial, photos)
 
-    refused("neither a trial's folder nor an id", "*")
+    refused("neither a trial's folder nor the id", "*")
     (copied / "weights.safetensors").write_bytes(b"not weights")
     refused("weights.safetensors is damaged")
     start = json.loads((copied / "spec.json").read_text())
