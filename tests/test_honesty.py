@@ -61,6 +61,25 @@ def test_swapping_target_labels_changes_no_prediction_of_any_method(photos, base
     assert any(swapped[method][2].evaluations != baseline[method][2].evaluations for method in baseline)
 
 
+def test_class_names_that_a_source_list_borrows_from_the_target_change_no_prediction(photos, tmp_path):
+    def predictions(folder, target_names):
+        lines = {"studio": [], "field": []}
+        for number, (name, target_name) in enumerate(zip(("cat", "dog", "elk"), target_names, strict=True)):
+            shutil.copytree(photos / "studio" / name, folder / "studio", dirs_exist_ok=True)
+            shutil.copytree(photos / "field" / name, folder / "field" / target_name)
+            lines["studio"] += [f"studio/{name}{image}.png {number}" for image in range(6)]
+            lines["field"] += [f"field/{target_name}/{name}{image}.png {number}" for image in range(6)]
+        for domain, listed in lines.items():
+            (folder / f"{domain}.txt").write_text("\n".join(listed))
+        lists = {domain: str(folder / f"{domain}.txt") for domain in lines}
+        suite = small_suite(photos) | {"benchmarks": [{"dataset": "lists", "lists": lists, "tasks": ["studio->field"]}]}
+        (trial,) = run_here(suite, folder / "results").trials
+        assert set(trial.spec.data.classes) == set(target_names)
+        return last_logits(folder / "results", trial)
+
+    assert np.array_equal(predictions(tmp_path / "one", "abc"), predictions(tmp_path / "other", "cab"))
+
+
 def test_neither_earlier_trials_nor_how_often_we_evaluate_changes_what_is_learned(photos, baseline, tmp_path):
     suite = suite_of_everything(photos, ALL_METHODS[::-1], eval_every=1)
     assert_same_predictions(baseline, run_everything(suite, tmp_path))

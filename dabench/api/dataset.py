@@ -28,6 +28,8 @@ class Images:
     labels: Sequence[str | None]
     may_lack: Sequence[str] = ()
     """Classes of the dataset that these images are known not to show, so that their absence is no mismatch."""
+    class_order: Sequence[str] = ()
+    """As a source, the order of the network's outputs. By default that of the names."""
 
 
 @dataclass(frozen=True)

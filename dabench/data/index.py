@@ -32,6 +32,7 @@ class ImageIndex:
     labels: np.ndarray
     """Class names, with "" for an image that has none."""
     may_lack: Sequence[str] = ()
+    class_order: Sequence[str] = ()
 
 
 def build_index(images: Images) -> ImageIndex:
@@ -42,7 +43,7 @@ def build_index(images: Images) -> ImageIndex:
     order = np.lexsort((labels, digests))
     ordered = items[order] if isinstance(items, np.ndarray) else [items[i] for i in order]
     key = hashlib.sha256(digests[order].tobytes()).hexdigest()[:16]
-    return ImageIndex(key, ordered, digests[order], labels[order], images.may_lack)
+    return ImageIndex(key, ordered, digests[order], labels[order], images.may_lack, images.class_order)
 
 
 def checked_items(images: Images) -> list[Path] | np.ndarray:

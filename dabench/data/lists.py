@@ -4,6 +4,7 @@ import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 from io import StringIO
 from pathlib import Path
@@ -54,7 +55,12 @@ def read_image_list(
             else:
                 names = shared_names({file: numbering} | {key: value for key, value in others.items() if value})
     with located(file):
-        return _images(lines, locate(lines, file, root, domain, missing_ok), names)
+        images = _images(lines, locate(lines, file, root, domain, missing_ok), names)
+    if numbering and not (classes or numbering.names):
+        # Its names may be lent by the target, whose labels must not decide even the order of the outputs.
+        numbers = sorted({line.label for line in lines if line.label is not None})
+        return replace(images, class_order=[names.get(number, number) for number in numbers])
+    return images
 
 
 def read_image_table(file: Path, root: Path | None = None) -> dict[str, Domain]:

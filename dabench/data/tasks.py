@@ -68,7 +68,8 @@ def build_task(
     for name, index in sources.items():
         _check_labelled(name, index)
     split = _checked_split(split, sources, (target, test))
-    classes = sorted([*split.known, *split.source_only])
+    places = {name: place for index in sources.values() for place, name in enumerate(index.class_order)}
+    classes = sorted([*split.known, *split.source_only], key=lambda name: (places.get(name, len(places)), name))
     named = {name: label for label, name in enumerate(classes)}
     in_source = named | dict.fromkeys(split.source_unknown, len(classes))
     in_target = {name: named[name] for name in split.known} | dict.fromkeys(split.target_unknown, len(classes))

@@ -1,9 +1,8 @@
 """From trials to cells: means over seeds and tasks, with every gap in sight."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from statistics import fmean
+from statistics import fmean, stdev
 
 from dabench.report.entries import Entry
 from dabench.report.panels import Panel, Series
@@ -67,7 +66,7 @@ def summary(values: Sequence[float], entries: Sequence[Entry], digits: int) -> C
         mean = fmean(values)
         cell.value, cell.text, cell.complete = mean, f"{mean:z.{digits}f}", True
         if len(values) > 1:
-            cell.deviation = math.sqrt(math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1))
+            cell.deviation = stdev(values)
             cell.spread = f"{cell.deviation:.{digits}f}"
     return cell
 
